@@ -1,0 +1,89 @@
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from multiep import recipes
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+from multiep.errors import UsageError
+
+# Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
+DEFAULT_ARCHS = {
+    "win-x64": "61-real;75-real;80-real;86-real;89-real;120-real;90-virtual",
+    "linux-x64": "60-real;70-real;75-real;80-real;86-real;89-real;90-real;120-real;90-virtual",
+    "linux-arm64": "80-real;87-real;90-real;120-real;90-virtual",
+}
+GIB_PER_NVCC_THREAD = 5  # the attention kernels take 4 to 6
+
+
+def toolkit_version(header: Path) -> Mapping[str, str]:
+    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", header.read_text(encoding="utf-8", errors="replace"))
+    return {"version": f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}"} if match else {}
+
+
+TOOLKIT = Sdk(
+    name="cuda",
+    title="The CUDA toolkit",
+    markers=("include/cuda_runtime_api.h",),
+    variables=("CUDA_HOME", "CUDA_PATH_V{major}_{minor}", "CUDA_PATH"),
+    folders=("/usr/local/cuda-{major}.{minor}", "/usr/local/cuda"),
+    probe=toolkit_version,
+)
+CUDNN = Sdk(
+    name="cudnn",
+    title="cuDNN",
+    markers=("include/cudnn_version.h",),
+    variables=("CUDNN_HOME", "CUDNN_PATH"),
+    folders=("/usr/local/cuda", "/usr"),
+    probe=recipes.version_from("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
+)
+
+
+def architectures(text: str) -> str:
+    """Turn `8.6, sm_89 90-virtual` into CMake's list."""
+    entries = []
+    for word in re.split(r"[\s,;]+", text.strip(" ,;").lower()):
+        match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d[af]?(?:-real|-virtual)?)", word)
+        if not match:
+            raise UsageError(
+                f"'{word}' in --cuda-archs is not a CUDA architecture.", "Write them like 86,89 or 8.6 or 90-virtual."
+            )
+        entries.append(match[1] + match[2])
+    return ";".join(dict.fromkeys(entries))
+
+
+def contribute(context: BuildContext) -> Contribution:
+    options, platform = context.options, context.target.platform
+    # Present only because TensorRT cannot do without it: keep the copy kernels and nothing else.
+    minimal = "cuda" not in context.target.eps
+    threads = options.nvcc_threads or 1
+    cross = context.host.arch != platform.arch
+    return Contribution(
+        flags=(
+            "--use_cuda",
+            # No --cuda_version: under Visual Studio it would win over --cuda_home.
+            *("--cuda_home", context.sdk(TOOLKIT).folder),
+            *("--cudnn_home", context.sdk(CUDNN).folder),
+            *("--nvcc_threads", str(threads)),
+            *(("--enable_cuda_minimal_build",) if minimal else ()),
+        ),
+        defines={"CMAKE_CUDA_ARCHITECTURES": architectures(options.cuda_archs or DEFAULT_ARCHS[platform.name])},
+        sdks=(TOOLKIT, CUDNN),
+        gib_per_job=0 if minimal else GIB_PER_NVCC_THREAD * threads,
+        blockers=(f"CUDA is not cross-compiled: build {platform.name} on an {platform.arch} host.",) if cross else (),
+    )
+
+
+EP = ExecutionProvider(
+    name="cuda",
+    title="CUDA",
+    ort_name="CUDAExecutionProvider",
+    export="OrtSessionOptionsAppendExecutionProvider_CUDA",
+    platforms=tuple(DEFAULT_ARCHS),
+    contribute=contribute,
+    library="onnxruntime_providers_cuda",
+    runtimes=(
+        VendorRuntime("CUDA", r"(lib)?(cudart|cublas|cufft|curand|cusparse|cusolver|nvrtc|nvjitlink).*"),
+        VendorRuntime("cuDNN", r"(lib)?cudnn.*"),
+    ),
+    no_device=r"CUDA failure (35|100)\b",  # no driver, no device
+)

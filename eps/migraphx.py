@@ -1,0 +1,26 @@
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+
+ROCM = Sdk(
+    name="rocm",
+    title="ROCm with MIGraphX",
+    markers=("include/migraphx/migraphx.h",),
+    variables=("MIGRAPHX_HOME", "ROCM_PATH"),
+    folders=("/opt/rocm",),
+)
+
+
+def contribute(context: BuildContext) -> Contribution:
+    return Contribution(flags=("--use_migraphx", "--migraphx_home", context.sdk(ROCM).folder), sdks=(ROCM,))
+
+
+EP = ExecutionProvider(
+    name="migraphx",
+    title="MIGraphX",
+    ort_name="MIGraphXExecutionProvider",
+    export="OrtSessionOptionsAppendExecutionProvider_MIGraphX",
+    platforms=("linux-x64",),
+    contribute=contribute,
+    library="onnxruntime_providers_migraphx",
+    runtimes=(VendorRuntime("ROCm", r"lib(migraphx|amdhip|hip|roc|miopen|hsa-runtime|amd_comgr).*"),),
+    no_device=r"HIP failure (35|100)\b",
+)

@@ -1,0 +1,11 @@
+from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
+
+EP = ExecutionProvider(
+    name="nnapi",
+    title="NNAPI",
+    ort_name="NnapiExecutionProvider",
+    export="OrtSessionOptionsAppendExecutionProvider_Nnapi",
+    platforms=("android-arm64",),
+    contribute=lambda context: Contribution(flags=("--use_nnapi",)),
+    artifacts=(ArtifactRule("include/onnxruntime/core/providers/nnapi/nnapi_provider_factory.h", role="header"),),
+)

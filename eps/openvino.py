@@ -1,0 +1,49 @@
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from multiep import recipes
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+
+read_version = recipes.version_from("PACKAGE_VERSION_MAJOR", "PACKAGE_VERSION_MINOR", "PACKAGE_VERSION_PATCH")
+
+
+def probe(config: Path) -> Mapping[str, str]:
+    facts = {"cmake": config.parent.as_posix()}
+    if abi := re.search(r'set\(OpenVINO_GLIBCXX_USE_CXX11_ABI "(\d)"\)', config.read_text(encoding="utf-8")):
+        facts["cxx11_abi"] = abi[1]
+    version_file = config.with_name("OpenVINOConfig-version.cmake")
+    return {**facts, **(read_version(version_file) if version_file.is_file() else {})}
+
+
+OPENVINO = Sdk(
+    name="openvino",
+    title="OpenVINO",
+    # Its CMake folder, the wheel's package folder, or Intel's archive.
+    markers=("OpenVINOConfig.cmake", "cmake/OpenVINOConfig.cmake", "runtime/cmake/OpenVINOConfig.cmake"),
+    variables=("OpenVINO_DIR", "INTEL_OPENVINO_DIR"),
+    folders=("/opt/intel/openvino_{major}",),
+    probe=probe,
+)
+
+
+def contribute(context: BuildContext) -> Contribution:
+    sdk = context.sdk(OPENVINO)
+    defines = {"OpenVINO_DIR": sdk.facts.get("cmake", sdk.folder)}
+    if sdk.facts.get("cxx11_abi") == "0":
+        # OpenVINO sets this for ORT's files but not for its dependencies, and the very last link then fails.
+        defines |= dict.fromkeys(("CMAKE_CXX_FLAGS", "CMAKE_CUDA_FLAGS"), "-D_GLIBCXX_USE_CXX11_ABI=0")
+    return Contribution(flags=("--use_openvino", "CPU"), defines=defines, sdks=(OPENVINO,))
+
+
+EP = ExecutionProvider(
+    name="openvino",
+    title="OpenVINO",
+    ort_name="OpenVINOExecutionProvider",
+    export="OrtSessionOptionsAppendExecutionProvider_OpenVINO",
+    export_argument="CPU",
+    platforms=("win-x64", "linux-x64"),
+    contribute=contribute,
+    library="onnxruntime_providers_openvino",
+    runtimes=(VendorRuntime("OpenVINO", r"(lib)?(openvino|tbb|hwloc).*"),),
+)

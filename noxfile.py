@@ -1,0 +1,48 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#   "filelock>=3.15",
+#   "GitPython>=3.1.43",
+#   "invoke>=2.2",
+#   "macholib>=1.16.3",
+#   "msgspec>=0.19",
+#   "nox>=2025.2.9",
+#   "packaging>=24",
+#   "pefile>=2024.8.26",
+#   "pip>=24.1",
+#   "platformdirs>=4",
+#   "psutil>=6",
+#   "py-rattler>=0.30; sys_platform == 'linux'",
+#   "py7zr>=1",
+#   "pyelftools>=0.32",
+#   "requests>=2.32",
+#   "rich>=13.7",
+# ]
+# ///
+"""Any target works, listed or not: nox -s build-<platform>[-<ep>...] or bundle-<platform>[-<ep>...] -- FLAGS"""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "src"))
+from multiep.sessions import register
+
+register()
+
+
+@nox.session(reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """Run the tests; arguments go to pytest."""
+    session.install("-e", ".[test]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff on everything and mypy on the source."""
+    session.install("-e", ".[lint]")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")

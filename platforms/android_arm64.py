@@ -1,0 +1,41 @@
+from multiep import recipes
+from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform, Sdk
+
+ANDROID_SDK = Sdk(
+    name="android-sdk",
+    title="The Android SDK",
+    markers=("platform-tools", "cmdline-tools", "ndk"),
+    variables=("ANDROID_HOME", "ANDROID_SDK_ROOT"),
+)
+NDK = Sdk(
+    name="android-ndk",
+    title="The Android NDK",
+    markers=("source.properties",),
+    variables=("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"),
+    probe=recipes.version_from("Pkg.Revision"),
+)
+
+
+def contribute(context: BuildContext) -> Contribution:
+    return Contribution(
+        flags=(
+            *("--cmake_generator", "Ninja"),
+            *("--android", "--android_abi", "arm64-v8a", "--android_api", "27"),
+            *("--android_sdk_path", context.sdk(ANDROID_SDK).folder),
+            *("--android_ndk_path", context.sdk(NDK).folder),
+        ),
+        # Devices with 16 KB pages do not load libraries aligned to less.
+        defines=recipes.linker_flags("-Wl,-z,max-page-size=16384"),
+        sdks=(ANDROID_SDK, NDK),
+    )
+
+
+PLATFORM = Platform(
+    name="android-arm64",
+    os="android",
+    arch="arm64",
+    format="elf",
+    build_hosts=("linux", "macos", "windows"),
+    contribute=contribute,
+    artifacts=(ArtifactRule("libonnxruntime.so"),),
+)

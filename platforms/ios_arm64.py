@@ -1,0 +1,26 @@
+from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform
+
+
+def contribute(context: BuildContext) -> Contribution:
+    return Contribution(
+        flags=(
+            *("--cmake_generator", "Xcode"),
+            *("--ios", "--build_apple_framework"),
+            *("--apple_sysroot", "iphoneos"),
+            *("--osx_arch", "arm64"),
+            *("--apple_deploy_target", "15.1"),
+        ),
+        programs=("xcodebuild",),
+    )
+
+
+PLATFORM = Platform(
+    name="ios-arm64",
+    os="ios",
+    arch="arm64",
+    format="macho",
+    build_hosts=("macos",),
+    contribute=contribute,
+    artifacts=(ArtifactRule("onnxruntime.framework"),),
+    binary_folder="{config}/{config}-iphoneos",
+)

@@ -1,0 +1,14 @@
+from functools import partial
+
+from multiep import recipes
+from multiep.declare import Platform
+
+PLATFORM = Platform(
+    name="linux-x64",
+    os="linux",
+    arch="x64",
+    format="elf",
+    build_hosts=("linux",),
+    contribute=partial(recipes.linux, processor="x86_64"),
+    artifacts=recipes.LINUX_ARTIFACTS,
+)

@@ -1,0 +1,21 @@
+from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform
+
+
+def contribute(context: BuildContext) -> Contribution:
+    # The floors of Microsoft's own packages.
+    oldest_macos = "14.0" if context.pin.release >= (1, 24) else "13.3"
+    return Contribution(
+        flags=("--cmake_generator", "Ninja", "--osx_arch", "arm64", "--apple_deploy_target", oldest_macos),
+        programs=("xcrun",),
+    )
+
+
+PLATFORM = Platform(
+    name="osx-arm64",
+    os="macos",
+    arch="arm64",
+    format="macho",
+    build_hosts=("macos",),
+    contribute=contribute,
+    artifacts=(ArtifactRule("libonnxruntime.1*.dylib", link="libonnxruntime.dylib"),),
+)

@@ -1,0 +1,13 @@
+from multiep import recipes
+from multiep.declare import Platform
+
+PLATFORM = Platform(
+    name="win-arm64",
+    os="windows",
+    arch="arm64",
+    format="pe",
+    build_hosts=("windows",),
+    contribute=recipes.windows,
+    artifacts=recipes.WINDOWS_ARTIFACTS,
+    binary_folder="{config}/{config}",
+)

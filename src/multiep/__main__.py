@@ -1,0 +1,3 @@
+from multiep.cli.main import main
+
+raise SystemExit(main())

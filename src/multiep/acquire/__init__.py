@@ -1,0 +1,1 @@
+"""Gets what a plan needs onto this machine: downloads, source trees and tools."""

@@ -1,0 +1,93 @@
+"""The one cache that every download goes through."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep import console
+from multiep.errors import ToolError
+from multiep.files import locked, remove, sha256_of, short_digest, write_json
+from multiep.pins.model import Download
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    offline: bool = False
+
+    def path_of(self, download: Download) -> Path:
+        key = download.sha256[:16] if download.sha256 else f"unpinned-{short_digest(download.location)}"
+        return self.root / "downloads" / key / download.file_name
+
+    def fetch(self, download: Download) -> Path:
+        """The file, verified on every call. Nothing unverified ever has its final name."""
+        path = self.path_of(download)
+        with locked(path):
+            expected = download.sha256 or self.first_seen(download.location)
+            if download.sha256 is None:
+                console.warn(
+                    f"the pin has no hash for {download.file_name}; multiep holds it to what its first download gave."
+                )
+            if path.is_file():
+                if self._accept(download, sha256_of(path), expected):
+                    return path
+                console.warn(f"the cached {download.file_name} is damaged and must be downloaded again.")
+            by_hand = f"Or get the file elsewhere and put it at {path}; it is verified there."
+            if self.offline:
+                raise ToolError(
+                    f"{download.file_name} is not in the cache, and --offline forbids downloading it.",
+                    f"Run the same command once without --offline. {by_hand}",
+                )
+            try:
+                self._download(download, path, expected)
+            except ToolError as error:
+                raise ToolError(error.message, f"{error.fix}\n{by_hand}".strip()) from error
+            return path
+
+    def sha256(self, download: Download) -> str | None:
+        return download.sha256 or self.first_seen(download.location)
+
+    def first_seen(self, subject: str) -> str | None:
+        """The hash or commit recorded for something that its pin cannot identify."""
+        record = self.record_of(subject)
+        try:
+            return str(json.loads(record.read_text(encoding="utf-8"))["value"])
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError) as error:
+            raise ToolError(f"{record} is damaged.", "Delete it; the next download is recorded anew.") from error
+
+    def remember(self, subject: str, value: str) -> None:
+        write_json(self.record_of(subject), {"schema": 1, "subject": subject, "value": value})
+        console.step(f"  Recorded {value} in {self.record_of(subject)}")
+
+    def record_of(self, subject: str) -> Path:
+        return self.root / "first-seen" / f"{short_digest(subject)}.json"
+
+    def _accept(self, download: Download, actual: str, expected: str | None) -> bool:
+        if expected is None:
+            self.remember(download.location, actual)
+        return expected in (None, actual)
+
+    def _download(self, download: Download, path: Path, expected: str | None) -> None:
+        from multiep.acquire import origins
+
+        size = f" ({console.megabytes(download.size)})" if download.size else ""
+        console.step(f"Downloading {download.file_name}{size}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{path.name}.partial")
+        if expected is None:
+            remove(partial)  # with no hash, nothing would notice a join of two different files
+        # What an earlier run left may itself be bad, so a resumed download gets a second chance from the start.
+        for _ in range(2 if partial.exists() else 1):
+            origins.retrieve(download, partial)
+            actual = sha256_of(partial)
+            if self._accept(download, actual, expected):
+                partial.replace(path)
+                return
+            remove(partial)
+        if download.sha256:
+            fix = "The origin serves another file than the pinned one. Do not change the pin before you know why."
+        else:
+            fix = f"It differs from its first download. If you trust it, delete {self.record_of(download.location)}."
+        raise ToolError(f"{download.file_name} has SHA-256 {actual}, and {expected} was expected.", fix)

@@ -1,0 +1,145 @@
+"""Source trees from git: shallow, and verified against the pinned commit."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from multiep import console
+from multiep.acquire.cache import Cache
+from multiep.errors import ToolError
+from multiep.files import atomic
+from multiep.plan.sources import GitTree
+
+_ALTERNATIVES = (
+    "Other ways to the source: --repo URL for a mirror, --source DIR for a checkout or snapshot that you have, "
+    "or --ort 1.21.0-debian, which needs no GitHub. `bundle` needs no source at all."
+)
+_SECONDS_TO_ANSWER = 30
+
+
+def without_password(repo: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", repo)
+
+
+def git_in(folder: Path, *arguments: str, **options: Any) -> str:
+    """Run git on folder alone, never on a repository around it, and never wait for a password."""
+    try:
+        import git
+    except ImportError as error:
+        raise ToolError("git is not installed.", "Install it and put it on PATH.") from error
+
+    environment = {
+        "GIT_CEILING_DIRECTORIES": str(folder.resolve().parent),
+        "GIT_TERMINAL_PROMPT": "0",
+        "GCM_INTERACTIVE": "never",
+        "GIT_ASKPASS": "",
+        "GIT_OPTIONAL_LOCKS": "0",  # or `git status` would rewrite a user's index
+        "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+        "GIT_HTTP_LOW_SPEED_TIME": "120",
+    }
+    # -C, because GitPython would expand a `$` in the name of its working folder.
+    command = [str(git.Git.GIT_PYTHON_GIT_EXECUTABLE), "-C", str(folder), "-c", "core.longpaths=true", *arguments]
+    status, said, complaint = git.Git().execute(
+        command, env=environment, with_extended_output=True, with_exceptions=False, **options
+    )
+    if status:
+        raise ToolError(without_password(str(complaint).strip()) or f"git {arguments[0]} failed")
+    return str(said)
+
+
+def check_out(tree: GitTree, cache: Cache) -> str:
+    """Make tree.folder hold the wanted commit, and return that commit. The caller holds the lock."""
+    subject = f"{without_password(tree.repo)} {tree.ref}"
+    unpinned = tree.commit is None and not tree.moves
+    if unpinned:
+        console.warn(f"the pin has no commit for {tree.ref}; multiep holds it to what its first download gave.")
+    expected = tree.commit or (cache.first_seen(subject) if unpinned else None)
+
+    if tree.folder.exists():
+        if tree.moves and not cache.offline:
+            _fetch(tree, tree.folder, None)  # in place, so that only what changed is compiled again
+        return _verify_kept(tree, expected)
+    if cache.offline:
+        raise ToolError(
+            f"The source ({subject}) is not in the cache, and --offline forbids downloading it.",
+            "Run the same command once without --offline, or give --source DIR.",
+        )
+    with atomic(tree.folder) as scratch:
+        scratch.mkdir()
+        git_in(scratch, "init", "--quiet")
+        commit = _fetch(tree, scratch, expected)
+    if unpinned and expected is None:
+        cache.remember(subject, commit)
+    return commit
+
+
+def describe_checkout(folder: Path) -> dict[str, Any]:
+    """The commit of a user's tree and whether it has changes, where it is a checkout."""
+    if not (folder / ".git").exists():
+        return {}
+    try:
+        return {"commit": git_in(folder, "rev-parse", "HEAD"), "dirty": bool(git_in(folder, "status", "--porcelain"))}
+    except ToolError as error:
+        console.warn(f"the manifest will name no commit for {folder}: {error.message}")
+        return {}
+
+
+def _verify_kept(tree: GitTree, expected: str | None) -> str:
+    commit = git_in(tree.folder, "rev-parse", "HEAD")
+    if expected not in (None, commit) or git_in(tree.folder, "status", "--porcelain", "--untracked-files=no"):
+        raise ToolError(
+            f"{tree.folder} was changed after multiep checked it out.",
+            "To build those changes, move the folder and pass it as --source. Otherwise delete it.",
+        )
+    return commit
+
+
+def _fetch(tree: GitTree, folder: Path, expected: str | None) -> str:
+    shown = without_password(tree.repo)
+    console.step(f"Fetching {tree.ref} from {shown}")
+    # git ignores --depth for a plain path.
+    repo = Path(tree.repo).resolve().as_uri() if Path(tree.repo).is_dir() else tree.repo
+    try:
+        # A fetch may rightly take long, so the time limit goes on a cheap question. GitPython has none on Windows.
+        limit = {} if os.name == "nt" else {"kill_after_timeout": _SECONDS_TO_ANSWER}
+        git_in(folder, "ls-remote", "--", repo, "HEAD", **limit)
+    except ToolError as error:
+        raise ToolError(f"Cannot reach {shown}: {error.message}", _ALTERNATIVES) from error
+
+    with console.progress("git fetch", lambda _: ""):
+        _fetch_first_of(folder, repo, [tree.ref, *([expected] if expected not in (None, tree.ref) else [])])
+    commit = git_in(folder, "rev-parse", "FETCH_HEAD^{commit}")
+    if expected not in (None, commit):
+        raise ToolError(
+            f"{tree.ref} at {shown} is commit {commit}, and the pin says {expected}.",
+            f"Use a faithful mirror. To build that commit on purpose, add --ref {commit}.",
+        )
+    git_in(folder, "checkout", "--quiet", "--detach", commit)
+    if (folder / ".gitmodules").is_file():
+        try:
+            # Submodules with relative addresses count from this one.
+            git_in(
+                folder, "-c", f"remote.origin.url={repo}", "submodule", "update", "--init", "--recursive", "--depth=1"
+            )
+        except ToolError as error:
+            raise ToolError(
+                f"Cannot fetch the submodules of {shown}: {error.message}",
+                f"Point git at their mirrors with `git config --global url.MIRROR.insteadOf ORIGIN`.\n{_ALTERNATIVES}",
+            ) from error
+    return commit
+
+
+def _fetch_first_of(folder: Path, repo: str, refs: list[str]) -> None:
+    """A fork often has the pinned commit without upstream's tag."""
+    for ref in refs:
+        try:
+            git_in(folder, "fetch", "--quiet", "--depth=1", "--no-tags", "--", repo, ref)
+        except ToolError as error:
+            complaint = error.message
+        else:
+            return
+    raise ToolError(
+        f"Cannot fetch {refs[0]} from {without_password(repo)}: {complaint}",
+        "--ref takes a branch, a tag, or a commit written with all its 40 digits.",
+    )

@@ -1,0 +1,86 @@
+"""HTTP downloads that resume and retry."""
+
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+
+from multiep import __version__, console
+from multiep.errors import ToolError
+
+_TIMEOUT = (10, 60)  # seconds to connect, and of silence
+_PAUSES = (0.25, 1, 4)  # between attempts that got no further
+_MAX_ATTEMPTS = 50
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+_ADVICE = "Check the network and the proxy settings (HTTPS_PROXY)."
+
+
+class _InterruptedError(Exception):
+    pass
+
+
+def download(url: str, partial: Path) -> None:
+    """Complete partial, keeping whatever it already holds."""
+    host = urlsplit(url).hostname
+    furthest, stalls = _size(partial), 0
+    for _ in range(_MAX_ATTEMPTS):
+        try:
+            _attempt(url, partial)
+        except (_InterruptedError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            cause = _root_cause(error)
+            if _unreachable(error):
+                raise ToolError(f"Cannot reach {host}: {cause}", _ADVICE) from error
+        else:
+            return
+        if _size(partial) > furthest:
+            furthest, stalls = _size(partial), 0
+        elif stalls == len(_PAUSES):
+            break
+        else:
+            time.sleep(_PAUSES[stalls])
+            stalls += 1
+        console.step(f"  {cause}; trying again")
+    raise ToolError(f"The download from {host} keeps failing: {cause}", f"Run again to resume. {_ADVICE}")
+
+
+def _attempt(url: str, partial: Path) -> None:
+    have = _size(partial)
+    headers = {"User-Agent": f"multiep/{__version__}", "Accept-Encoding": "identity"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+        status = f"HTTP {response.status_code} {response.reason}"
+        if have and response.status_code == 416:
+            return  # nothing is left to send; the hash decides whether it is whole
+        if response.status_code in _WORTH_RETRYING:
+            raise _InterruptedError(status)
+        if not response.ok:
+            parts = urlsplit(url)  # leaves out any password in the address
+            raise ToolError(f"{parts.hostname} answered {status} for {parts.path}.")
+        if response.status_code != 206:
+            have = 0
+        length = response.headers.get("Content-Length", "")
+        total = have + int(length) if length.isdigit() else None
+        with partial.open("ab" if have else "wb") as file, console.progress("download", console.megabytes) as advance:
+            # Undecoded: some servers label a .tar.gz as gzip-encoded, and the pin's hash is that of the file.
+            for chunk in response.raw.stream(1 << 16, decode_content=False):
+                have += file.write(chunk)
+                advance(have, total)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _unreachable(error: Exception) -> bool:
+    """No connection was ever made, or the address is unusable: waiting will not help."""
+    cause = error.args[0] if error.args else None
+    return isinstance(cause, urllib3.exceptions.MaxRetryError) or isinstance(error, ValueError)
+
+
+def _root_cause(error: BaseException) -> str:
+    while (deeper := error.__cause__ or error.__context__) is not None:
+        error = deeper
+    return str(error) or type(error).__name__

@@ -1,0 +1,128 @@
+"""Reaches each registry through its own client or the host's configuration, so that mirrors and logins just work."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from multiep import console
+from multiep.acquire import http
+from multiep.errors import ToolError
+from multiep.files import remove
+from multiep.pins.model import Download
+from multiep.process import output_of, running
+
+
+def retrieve(download: Download, partial: Path) -> None:
+    """Put the file at partial. The cache verifies it."""
+    match download.origin:
+        case "url":
+            http.download(download.location, partial)
+        case "pypi":
+            _from_client("pip", _pip_command(download.location), download, partial)
+        case "npm":
+            _from_npm(download, partial)
+        case "debian":
+            _from_debian(download.location, partial)
+        case "conda-forge":
+            http.download(f"{_conda_forge()}/{download.location}", partial)
+
+
+def _pip_command(wheel: str) -> list[str]:
+    name, version, *_, python, abi, platforms = wheel.removesuffix(".whl").split("-")
+    # A wheel for any Python 3 still states the oldest that it supports; we only unpack it.
+    python_version = "3.12" if python.startswith("py") else f"{python[2]}.{python[3:]}"
+    return [
+        *(sys.executable, "-m", "pip", "download", f"{name}=={version}", "--dest", "."),
+        *("--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"),
+        *("--python-version", python_version, "--abi", abi, "--platform", platforms.split(".")[0]),
+        *("--progress-bar", "raw", "--retries", "2"),
+    ]
+
+
+def _from_npm(download: Download, partial: Path) -> None:
+    if npm := shutil.which("npm"):
+        command = [npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
+        _from_client("npm", command, download, partial)
+    elif registry := os.environ.get("NPM_CONFIG_REGISTRY") or os.environ.get("npm_config_registry"):  # noqa: SIM112
+        name = download.location.partition("@")[0]
+        http.download(f"{registry.rstrip('/')}/{name}/-/{download.file_name}", partial)
+    else:
+        raise ToolError(
+            f"{download.location} comes from npm, and npm is not installed.",
+            "Install Node.js, or set NPM_CONFIG_REGISTRY to an npm registry's address.",
+        )
+
+
+def _from_client(client: str, command: list[str], download: Download, partial: Path) -> None:
+    scratch = partial.with_name("client")
+    try:
+        for _ in range(3):
+            remove(scratch)
+            scratch.mkdir()
+            code, said = _run_client(command, scratch)
+            if code == 0 or not re.search(
+                r"ECONNRESET|ERR_SOCKET_TIMEOUT|IncompleteRead|Connection broken|E50\d", said
+            ):
+                break
+            console.step("  The transfer broke off; trying again")
+        fetched = scratch / download.file_name
+        if code or not fetched.is_file():
+            raise ToolError(
+                f"{client} could not download {download.file_name}:\n{said}",
+                f"Check the network, or point {client} at a mirror in its own configuration.",
+            )
+        fetched.replace(partial)
+    finally:
+        remove(scratch)
+
+
+def _run_client(command: list[str], folder: Path) -> tuple[int, str]:
+    said = []
+    with running(command, cwd=folder) as child, console.progress("download", console.megabytes) as advance:
+        for line in child.stdout or ():
+            if match := re.match(r"Progress (\d+) of (\d+)", line):
+                advance(int(match[1]), int(match[2]) or None)
+            elif line.strip():
+                said.append(f"  {line.strip()[:300]}")
+    return child.returncode, "\n".join(said[-6:])
+
+
+def _from_debian(pool_path: str, partial: Path) -> None:
+    failure = ToolError("This host's apt configuration names no Debian mirror.")
+    for mirror in debian_mirrors():
+        try:
+            return http.download(f"{mirror.rstrip('/')}/{pool_path}", partial)
+        except ToolError as error:
+            failure = error
+    raise ToolError(
+        failure.message, "Set MULTIEP_DEBIAN_MIRROR to a Debian mirror: the address that has pool/ below it."
+    )
+
+
+def debian_mirrors() -> list[str]:
+    if chosen := os.environ.get("MULTIEP_DEBIAN_MIRROR"):
+        return [chosen]
+    try:
+        listed = output_of(["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]).split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    addresses = []
+    for address in listed:
+        # Debian's cloud images keep their mirrors in a list of their own.
+        mirror_list = Path(address.removeprefix("mirror+file:"))
+        if address.startswith("mirror+file:") and mirror_list.is_file():
+            addresses += mirror_list.read_text(encoding="utf-8").split()
+        else:
+            addresses.append(address)
+    return [address for address in dict.fromkeys(addresses) if re.fullmatch(r"https?://.*/debian/?", address)]
+
+
+def _conda_forge() -> str:
+    if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
+        return f"{alias.rstrip('/')}/conda-forge"
+    from rattler import Channel
+
+    return str(Channel("conda-forge").base_url).rstrip("/")

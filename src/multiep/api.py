@@ -1,0 +1,156 @@
+"""The public Python surface. The commands, nox sessions and invoke tasks are thin fronts over these functions.
+
+Each result has `to_json()`, which gives what `--json` prints. Failures raise a `MultiepError`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from multiep.errors import CheckError, MultiepError, ToolError, UsageError
+from multiep.host import detect_host
+from multiep.options import BuildOptions
+from multiep.paths import absolute, cache_root
+from multiep.pins.store import PinStore
+from multiep.plan.build import Plan, plan_build
+from multiep.settings import Settings, load_settings
+from multiep.target import Target, parse_provider, parse_target
+
+if TYPE_CHECKING:
+    from multiep.inspect.report import Inspection
+    from multiep.pipeline import Delivery, Outcome
+    from multiep.smoke.report import SmokeResult
+
+__all__ = [
+    "BuildOptions",
+    "CheckError",
+    "MultiepError",
+    "ToolError",
+    "UsageError",
+    "build",
+    "bundle",
+    "inspect",
+    "plan",
+    "smoke",
+]
+
+_Path: TypeAlias = "str | os.PathLike[str]"
+
+
+def plan(target: str, *, ort: str | None = None, options: BuildOptions | None = None) -> Plan:
+    """What `build` would run and produce. It needs no SDK and no network."""
+    from multiep.compile.sdks import find_sdks
+
+    parsed, settings = parse_target(target), load_settings()
+    pins = PinStore(settings.pin_folders)
+    name = _ort_name(ort, settings, pins)
+    pin, host, chosen = pins.ort(name), detect_host(), _completed(options or BuildOptions(), settings)
+    # The first plan says which SDKs to look for; the second uses those that were found.
+    draft = plan_build(parsed, name, pin, host, chosen, cache_root())
+    if host.os not in parsed.platform.build_hosts:
+        return draft
+    return plan_build(parsed, name, pin, replace(host, sdks=find_sdks(draft)), chosen, cache_root())
+
+
+def build(
+    target: str,
+    *,
+    ort: str | None = None,
+    options: BuildOptions | None = None,
+    out: _Path | None = None,
+    formats: Iterable[str] = ("zip",),
+    ignore: Iterable[str] = (),
+    offline: bool = False,
+) -> Outcome:
+    """Compile from source, then stage, inspect, smoke-test and package."""
+    from multiep.acquire.cache import Cache
+    from multiep.pipeline import run_build
+
+    planned, settings = plan(target, ort=ort, options=options), load_settings()
+    delivery = _delivery(planned.target, out, formats, ignore, settings)
+    return run_build(planned, delivery, PinStore(settings.pin_folders), Cache(cache_root(), offline))
+
+
+def bundle(
+    target: str,
+    *,
+    ort: str | None = None,
+    out: _Path | None = None,
+    formats: Iterable[str] = ("zip",),
+    ignore: Iterable[str] = (),
+    offline: bool = False,
+) -> Outcome:
+    """The same road as `build`, from the makers' published binaries."""
+    from multiep.acquire.cache import Cache
+    from multiep.pipeline import run_bundle
+    from multiep.plan.bundle import plan_bundle
+
+    parsed, settings = parse_target(target), load_settings()
+    pins = PinStore(settings.pin_folders)
+    planned = plan_bundle(parsed, _ort_name(ort, settings, pins), pins)
+    return run_bundle(planned, _delivery(parsed, out, formats, ignore, settings), Cache(cache_root(), offline))
+
+
+def inspect(
+    path: _Path | None = None,
+    *,
+    target: str | None = None,
+    search_paths: Iterable[_Path] = (),
+    self_contained: bool = False,
+    ignore: Iterable[str] = (),
+) -> Inspection:
+    """Audit a library, a folder or an archive; by default the output folder. Findings are results, not exceptions."""
+    from multiep.inspect.audit import audit
+
+    return audit(
+        _out(None, load_settings()) if path is None else absolute(path),
+        target=None if target is None else parse_target(target),
+        search_paths=[absolute(folder) for folder in search_paths],
+        self_contained=self_contained,
+        ignore=frozenset(ignore),
+    )
+
+
+def smoke(path: _Path, *, eps: Iterable[str] = (), timeout: float | None = None) -> SmokeResult:
+    """Load the core for real and run a model on each EP named, or on all that it has."""
+    from multiep.smoke.trial import DEFAULT_TIMEOUT, smoke_test
+
+    if timeout is not None and not 0 < timeout < 1e6:
+        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
+    return smoke_test(absolute(path), detect_host(), [parse_provider(name) for name in eps], timeout or DEFAULT_TIMEOUT)
+
+
+def _ort_name(ort: str | None, settings: Settings, pins: PinStore) -> str:
+    return ort if ort is not None else settings.defaults.ort or pins.default_ort
+
+
+def _out(out: _Path | None, settings: Settings) -> Path:
+    return absolute(out or settings.defaults.out or "outputs")
+
+
+def _delivery(
+    target: Target, out: _Path | None, formats: Iterable[str], ignore: Iterable[str], settings: Settings
+) -> Delivery:
+    from multiep.pipeline import Delivery
+    from multiep.stage.layout import Layout
+
+    return Delivery(Layout(_out(out, settings) / target.name, target), [*dict.fromkeys(formats)], frozenset(ignore))
+
+
+def _completed(options: BuildOptions, settings: Settings) -> BuildOptions:
+    """Fill in what multiep.toml has defaults for, and make folders absolute."""
+    defaults = settings.defaults
+    return replace(
+        options,
+        config=options.config or defaults.config,
+        parallel=options.parallel or defaults.parallel,
+        nvcc_threads=options.nvcc_threads or defaults.nvcc_threads,
+        cuda_archs=defaults.cuda_archs if options.cuda_archs is None else options.cuda_archs,
+        build_dir=absolute(options.build_dir or defaults.build_dir or "build"),
+        source=absolute(options.source) if options.source else None,
+        sdks={name: absolute(folder) for name, folder in options.sdks.items()},
+    )

@@ -1,0 +1,64 @@
+"""From parsed flags to calls of the API."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from multiep import api
+from multiep.errors import UsageError
+
+
+class Result(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+
+    def to_text(self) -> str: ...
+
+
+def _options(given: Namespace) -> api.BuildOptions:
+    return api.BuildOptions(
+        config=given.config,
+        parallel=given.parallel,
+        nvcc_threads=given.nvcc_threads,
+        cuda_archs=given.cuda_archs,
+        defines=dict(given.define),
+        upstream_flags=given.upstream_flags,
+        sdks={name: Path(folder) for name, folder in given.sdk},
+        repo=given.repo,
+        ref=given.ref,
+        source=None if given.source is None else Path(given.source),
+        build_dir=Path(given.build_dir) if given.build_dir else None,
+        configure_only=given.configure_only,
+    )
+
+
+def _delivery(given: Namespace) -> dict[str, Any]:
+    return {"out": given.out, "formats": given.format, "ignore": given.ignore, "offline": given.offline}
+
+
+def _inspect(given: Namespace) -> Result:
+    return api.inspect(
+        given.path,
+        target=given.target,
+        search_paths=given.search_path,
+        self_contained=given.self_contained,
+        ignore=given.ignore,
+    )
+
+
+def _pins(given: Namespace) -> Result:
+    from multiep.pins.upkeep import fetch_pin, list_pins
+
+    if (given.action == "fetch") != bool(given.pin):
+        raise UsageError("`pins fetch` takes one pin, and `pins list` none.", "Such as: pins fetch cudnn/9.8.0.87")
+    return fetch_pin(given.pin, given.platform, offline=given.offline) if given.pin else list_pins()
+
+
+HANDLERS: dict[str, Callable[[Namespace], Result]] = {
+    "build": lambda given: api.build(given.target, ort=given.ort, options=_options(given), **_delivery(given)),
+    "bundle": lambda given: api.bundle(given.target, ort=given.ort, **_delivery(given)),
+    "plan": lambda given: api.plan(given.target, ort=given.ort, options=_options(given)),
+    "inspect": _inspect,
+    "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout),
+    "pins": _pins,
+}

@@ -1,0 +1,115 @@
+"""Every command and flag, declared once for all three fronts."""
+
+import argparse
+from functools import partial
+from typing import NoReturn
+
+from multiep import __version__
+from multiep.errors import UsageError
+
+COMMANDS = {
+    "build": "Compile a target from source, then inspect, smoke-test and package it.",
+    "bundle": "Package a target from the makers' published binaries.",
+    "plan": "Show what `build` would run and produce.",
+    "inspect": "Audit a library, a folder or an archive.",
+    "smoke": "Load a library for real and run a model.",
+    "pins": "List the pins, or download one pin's files into the cache.",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, f"See `{self.prog} --help`.")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="multiep", description="Build, audit and package ONNX Runtime.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"multiep {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    groups = {
+        "build": (_target, _compiling, _delivery),
+        "bundle": (_target, _delivery),
+        "plan": (_target, _compiling),
+        "inspect": (_inspecting,),
+        "smoke": (_smoking,),
+        "pins": (_pins,),
+    }
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for add in groups[name]:
+            add(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        command.add_argument("--debug", action="store_true", help="show a traceback on failure")
+    return parser
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name or name.startswith("-"):
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=VALUE")
+    return name, value
+
+
+def _commas(text: str) -> list[str]:
+    return [word.strip().lower() for word in text.split(",") if word.strip()]
+
+
+def _target(command: argparse.ArgumentParser) -> None:
+    command.add_argument("target", metavar="TARGET", help="<platform>[-<ep>...], such as win-x64-cuda-dml")
+    command.add_argument("--ort", metavar="PIN", help="the ONNX Runtime pin; `pins` lists them")
+
+
+def _compiling(command: argparse.ArgumentParser) -> None:
+    command.epilog = "Whatever follows `--` goes to upstream's build.py unchanged."
+    add = command.add_argument
+    add("--config", help="Release (default), RelWithDebInfo, MinSizeRel or Debug")
+    add("--parallel", type=int, metavar="N", help="compile jobs; by default what processors and memory allow")
+    add("--nvcc-threads", type=int, metavar="N", help="threads in each nvcc job; 1 by default")
+    add("--cuda-archs", metavar="LIST", help="CUDA architectures, such as 86,89,90-virtual")
+    add_pairs = partial(add, type=_assignment, action="append", default=[])
+    add_pairs("-D", "--define", metavar="NAME=VALUE", help="an extra CMake define; may repeat")
+    add_pairs("--sdk", metavar="NAME=DIR", help="where an SDK is installed; may repeat")
+    add("--repo", metavar="URL", help="a mirror or a fork to fetch the source from")
+    add("--ref", help="a branch, tag or full commit to build in place of the pinned one")
+    add("--source", metavar="DIR", help="a checkout or snapshot to build as it stands")
+    add("--build-dir", metavar="DIR", help="where build folders go; ./build by default")
+    add("--configure-only", action="store_true", help="stop after CMake has configured")
+
+
+def _ignoring(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--ignore", type=_commas, action="extend", default=[], metavar="CODE", help="accept a finding")
+
+
+def _offline(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--offline", action="store_true", help="use only what is in the cache")
+
+
+def _delivery(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--out", metavar="DIR", help="write DIR/<target>/ in place of outputs/<target>/")
+    command.add_argument("--format", type=_commas, default=["zip"], metavar="LIST", help="package formats: zip")
+    _offline(command)
+    _ignoring(command)
+
+
+def _inspecting(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("path", nargs="?", metavar="PATH", help="a library, a folder or an archive; outputs/ by default")
+    add("--target", help="also check that the contents are this target")
+    add("--search-path", action="append", default=[], metavar="DIR", help="a folder that the loader will also search")
+    add("--self-contained", action="store_true", help="a vendor runtime that is not in the bundle is an error")
+    _ignoring(command)
+
+
+def _smoking(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("path", metavar="PATH", help="the core library, or a folder or an archive that holds it")
+    add("--ep", type=_commas, action="extend", default=[], metavar="NAME", help="the EPs to try; all by default")
+    add("--timeout", type=float, metavar="SECONDS", help="when to call it a hang; 120 by default")
+
+
+def _pins(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("action", nargs="?", choices=("list", "fetch"), default="list")
+    add("pin", nargs="?", metavar="KIND/NAME", help="for fetch, such as tensorrt/10.14.1.48")
+    add("--platform", help="for fetch: whose files to take; this host's by default")
+    _offline(command)

@@ -1,0 +1,1 @@
+"""Checks the host, then runs upstream's `build.py`."""

@@ -1,0 +1,123 @@
+"""The vocabulary of the modules in `platforms/` and `eps/`. They describe; the engine acts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from multiep.host import Host
+    from multiep.options import BuildOptions
+    from multiep.pins.model import OrtPin
+    from multiep.target import Target
+
+Role: TypeAlias = Literal["library", "import-library", "header", "license"]
+BinaryFormat: TypeAlias = Literal["pe", "elf", "macho"]
+
+OS_TITLES = {"windows": "Windows", "linux": "Linux", "macos": "macOS", "ios": "iOS", "android": "Android"}
+BRIDGE = "onnxruntime_providers_shared"
+
+
+@dataclass(frozen=True)
+class ArtifactRule:
+    """Files to stage. A rule that matches nothing is an error."""
+
+    pattern: str
+    role: Role = "library"
+    license: str = "MIT"
+    # Store the one real file under the name that the loader asks for, with a link of this name to it.
+    link: str | None = None
+
+    @property
+    def in_source_tree(self) -> bool:
+        return self.role in ("header", "license")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sdk:
+    """Something installed on the build host. `{major}` and `{minor}` stand for the pinned version's parts."""
+
+    name: str
+    title: str
+    markers: tuple[str, ...]  # one of these files is in its folder
+    variables: tuple[str, ...] = ()  # environment variables that may name the folder
+    folders: tuple[str, ...] = ()  # usual places
+    # Reads facts such as "version" from the marker file that was found.
+    probe: Callable[[Path], Mapping[str, str]] = lambda marker: {}
+
+
+@dataclass(frozen=True)
+class InstalledSdk:
+    folder: str
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildContext:
+    """All that a declaration may look at. `host` is one that can build the target."""
+
+    target: Target
+    pin: OrtPin
+    host: Host
+    options: BuildOptions
+
+    def sdk(self, sdk: Sdk) -> InstalledSdk:
+        """The installed SDK, or a placeholder, so that a plan exists without it."""
+        return self.host.sdks.get(sdk.name) or InstalledSdk(f"<{sdk.name}>")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contribution:
+    """What one platform or EP adds to upstream's command."""
+
+    flags: tuple[str, ...] = ()
+    defines: Mapping[str, str] = field(default_factory=dict)
+    sdks: tuple[Sdk, ...] = ()
+    programs: tuple[str, ...] = ()  # must be on PATH
+    gib_per_job: float = 0  # peak memory of one compile job
+    blockers: tuple[str, ...] = ()  # why this host cannot do it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform:
+    name: str  # also its .NET runtime identifier
+    os: str
+    arch: str
+    format: BinaryFormat
+    build_hosts: tuple[str, ...]
+    contribute: Callable[[BuildContext], Contribution]
+    artifacts: tuple[ArtifactRule, ...]
+    binary_folder: str = "{config}"  # below upstream's build folder
+
+    def library(self, stem: str) -> str:
+        return {"pe": "{}.dll", "elf": "lib{}.so", "macho": "lib{}.dylib"}[self.format].format(stem)
+
+
+@dataclass(frozen=True)
+class VendorRuntime:
+    """Libraries that a vendor ships and a user may install apart from ONNX Runtime."""
+
+    name: str
+    pattern: str  # a regular expression for the whole file name, in lower case
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutionProvider:
+    name: str
+    title: str
+    ort_name: str  # as GetAvailableProviders gives it
+    export: str  # the core's function that adds it to a session
+    export_argument: int | str = 0  # what the smoke test passes to that function
+    contribute: Callable[[BuildContext], Contribution]
+    platforms: tuple[str, ...] | None = None  # None: everywhere
+    aliases: tuple[str, ...] = ()
+    implies: tuple[str, ...] = ()  # EPs that upstream builds along with it
+    library: str | None = None  # stem of its own shared library; None where it lives inside the core
+    artifacts: tuple[ArtifactRule, ...] = ()  # beyond that library and the bridge
+    runtimes: tuple[VendorRuntime, ...] = ()
+    no_device: str | None = None  # a regular expression for ORT's error when the hardware is absent
+
+    def runs_on(self, platform: str) -> bool:
+        return self.platforms is None or platform in self.platforms

@@ -1,0 +1,53 @@
+"""What a binary says about itself. No judgement is made here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.declare import BinaryFormat
+
+ANY_ARCH = "any"  # a .NET assembly for AnyCPU
+
+
+class DamagedError(Exception):
+    """A file that starts like a binary and cannot be read as one."""
+
+
+@dataclass(frozen=True)
+class Import:
+    name: str
+    delayed: bool = False  # PE: loaded at its first use
+    optional: bool = False  # Mach-O: weakly linked
+
+
+@dataclass(frozen=True)
+class GpuCode:
+    sass: tuple[str, ...]
+    ptx: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary:
+    path: Path
+    format: BinaryFormat
+    archs: tuple[str, ...]  # several in a universal Mach-O file
+    imports: tuple[Import, ...] = ()
+    exports: frozenset[str] = frozenset()
+    own_name: str | None = None  # the SONAME, or the last part of the install name
+    version: str | None = None
+    rpath: tuple[str, ...] = ()  # also searched for its dependencies' dependencies
+    runpath: tuple[str, ...] = ()  # searched for its own dependencies only
+    executable_stack: bool = False
+    gpu_code: GpuCode | None = None
+
+    @property
+    def arch(self) -> str:
+        return "+".join(self.archs)
+
+    @property
+    def is_core(self) -> bool:
+        return "OrtGetApiBase" in self.exports
+
+    def fits(self, other: "Binary") -> bool:
+        """Whether one process can hold both."""
+        archs = {*self.archs, *other.archs}
+        return self.format == other.format and (ANY_ARCH in archs or not set(self.archs).isdisjoint(other.archs))

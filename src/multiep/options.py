@@ -1,0 +1,43 @@
+"""What a user may choose for a source build."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from multiep.errors import UsageError
+
+CONFIGS = ("Release", "RelWithDebInfo", "MinSizeRel", "Debug")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    """None leaves the choice to multiep.toml, and then to multiep."""
+
+    config: str | None = None
+    parallel: int | None = None
+    nvcc_threads: int | None = None
+    cuda_archs: str | None = None
+    defines: Mapping[str, str] = field(default_factory=dict)
+    upstream_flags: tuple[str, ...] = ()
+    sdks: Mapping[str, Path] = field(default_factory=dict)
+    repo: str | None = None
+    ref: str | None = None
+    source: Path | None = None
+    build_dir: Path | None = None
+    configure_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.config not in (None, *CONFIGS):
+            raise UsageError(f"'{self.config}' is not a build configuration.", f"Choose from: {', '.join(CONFIGS)}")
+        for flag, count in (("--parallel", self.parallel), ("--nvcc-threads", self.nvcc_threads)):
+            if count is not None and count < 1:
+                raise UsageError(f"{flag} must be 1 or more, not {count}.", "Leave it out to have it chosen for you.")
+        if self.source and (self.repo or self.ref):
+            raise UsageError(
+                "--source cannot go with --repo or --ref: your tree is built as it stands.",
+                "Check out what you want there, or leave --source out.",
+            )
+        for flag, value in (("--repo", self.repo), ("--ref", self.ref)):
+            # git would read a leading dash as an option, and some of its options run programs.
+            if value is not None and (not value or value.startswith("-")):
+                raise UsageError(f"'{value}' is not a value for {flag}.", "It cannot be empty or start with '-'.")

@@ -1,0 +1,1 @@
+"""Turns a staged folder into archives."""

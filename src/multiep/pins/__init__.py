@@ -1,0 +1,1 @@
+"""The validated data in `vendor-pins/`."""

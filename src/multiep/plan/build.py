@@ -1,0 +1,190 @@
+"""Composes the declarations' contributions into one command for upstream's `build.py`."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multiep.declare import OS_TITLES, BuildContext, Contribution, Sdk
+from multiep.files import short_digest
+from multiep.host import Host
+from multiep.options import BuildOptions
+from multiep.pins.model import OrtPin
+from multiep.plan.sources import DependencyTree, GitTree, SourceTree, dependency_trees, source_tree
+from multiep.target import Target
+
+BUILD_SCRIPT = "tools/ci_build/build.py"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    target: Target
+    ort: str
+    pin: OrtPin
+    host: Host
+    options: BuildOptions
+    config: str
+    source: SourceTree
+    dependencies: tuple[DependencyTree, ...]
+    build_folder: Path
+    script: str
+    build_folder_argument: str
+    flags: tuple[str, ...]  # those that shape the result; phases and job counts are not among them
+    jobs: int
+    env: Mapping[str, str]
+    sdks: tuple[Sdk, ...]
+    programs: tuple[str, ...]
+    blockers: tuple[str, ...]
+
+    @property
+    def command(self) -> list[str]:
+        phases = ["--update"] if self.options.configure_only else ["--update", "--build"]
+        head = [self.host.python, self.script, "--build_dir", self.build_folder_argument]
+        return [*head, *phases, "--parallel", str(self.jobs), *self.flags]
+
+    @property
+    def binary_folder(self) -> Path:
+        return self.build_folder / self.target.platform.binary_folder.format(config=self.config)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "target": self.target.name,
+            "ort": self.ort,
+            "command": self.command,
+            "env": dict(self.env),
+            "artifacts": [rule.pattern for rule in self.target.artifacts if rule.role == "library"],
+            "extras": [rule.pattern for rule in self.target.artifacts if rule.role != "library"],
+            "host": self.host.platform,
+            "sdks": [
+                {
+                    "name": sdk.name,
+                    "version": self.pin.uses.get(sdk.name),
+                    "folder": found.folder if (found := self.host.sdks.get(sdk.name)) else None,
+                }
+                for sdk in self.sdks
+            ],
+            "blockers": list(self.blockers),
+        }
+
+    def to_text(self) -> str:
+        data = self.to_json()
+        sdks = [
+            f"{sdk['name']} {sdk['version'] or '(any version)'}: {sdk['folder'] or 'not found here'}"
+            for sdk in data["sdks"]
+        ]
+        sections = {
+            f"Command, on a {self.host.platform} host": [_quoted(self.command, self.host)],
+            "Environment": [f"{name}={value}" for name, value in self.env.items()],
+            "SDKs": sdks,
+            "Artifacts": data["artifacts"],
+            "Headers, licences and import library": data["extras"],
+            "Differences from upstream's build": self.pin.departures,
+            "Cannot be built here": self.blockers,
+        }
+        blocks = ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
+        return "\n\n".join([f"{self.target.name}, ONNX Runtime {self.ort}", *blocks])
+
+
+def _quoted(command: Sequence[str], host: Host) -> str:
+    """For pasting into the host's shell. multiep itself never runs a shell."""
+    if host.os != "windows":
+        return shlex.join(command)
+    return " ".join(
+        word if re.fullmatch(r"[\w./:=\\-]+", word) else '"' + word.replace('"', '""') + '"' for word in command
+    )
+
+
+def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: BuildOptions, cache: Path) -> Plan:
+    """Where host cannot build the target, plan for a host that can, with placeholders for its folders."""
+    blockers = _pin_blockers(target, ort, pin)
+    foreign = host.os not in target.platform.build_hosts
+    if foreign:
+        blockers.insert(0, _wrong_host(target, host))
+        needed = target.platform.build_hosts[0]
+        host = Host(os=needed, arch="arm64" if needed == "macos" else "x64")
+
+    context = BuildContext(target=target, pin=pin, host=host, options=options)
+    parts = [target.platform.contribute(context), *(ep.contribute(context) for ep in target.providers)]
+    builds, config = options.build_dir or Path("build"), options.config or "Release"
+    source = source_tree(ort, pin, options, cache=cache, builds=builds)
+    dependencies = dependency_trees(pin, source, cache=cache)
+    # CMake ties a build folder to one source folder.
+    build_folder = builds / f"{target.name}-{ort}-{short_digest(source.folder)[:6]}"
+
+    def shown(folder: Path, placeholder: str) -> str:
+        return placeholder if foreign else folder.as_posix()
+
+    overrides = {tree.name: shown(tree.folder, f"<{tree.name}>") for tree in dependencies}
+    defines = _merge([_base_defines(overrides), pin.defines, *(part.defines for part in parts), options.defines])
+    flags = (
+        *("--config", config, "--build_shared_lib", "--skip_tests"),
+        # We fetch the submodules ourselves, and never in a user's tree.
+        "--skip_submodule_sync",
+        # Compilers other than upstream's own warn about other things.
+        "--compile_no_warning_as_error",
+        *(("--allow_running_as_root",) if host.root else ()),
+        *(flag for part in parts for flag in part.flags),
+        *("--cmake_extra_defines", *(f"{name}={value}" for name, value in defines.items())),
+        *options.upstream_flags,
+    )
+    return Plan(
+        target=target,
+        ort=ort,
+        pin=pin,
+        host=host,
+        options=options,
+        config=config,
+        source=source,
+        dependencies=dependencies,
+        build_folder=build_folder,
+        script=f"{shown(source.folder, '<source>')}/{BUILD_SCRIPT}",
+        build_folder_argument=shown(build_folder, "<build>"),
+        flags=flags,
+        jobs=options.parallel or _jobs(host, parts),
+        # No __pycache__ in the source tree, and log lines as they happen.
+        env={"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"},
+        sdks=tuple(sdk for part in parts for sdk in part.sdks),
+        programs=(
+            *(program for part in parts for program in part.programs),
+            *(("git",) if isinstance(source, GitTree) or any(tree.pin.patches for tree in dependencies) else ()),
+        ),
+        blockers=(*blockers, *(blocker for part in parts for blocker in part.blockers)),
+    )
+
+
+def _base_defines(overrides: Mapping[str, str]) -> dict[str, str]:
+    defines = {
+        # --skip_tests alone still compiles them.
+        "onnxruntime_BUILD_UNIT_TESTS": "OFF",
+        # Keeps the host's own protobuf or Abseil out of the build.
+        "FETCHCONTENT_TRY_FIND_PACKAGE_MODE": "NEVER",
+    }
+    if overrides:
+        defines["FETCHCONTENT_FULLY_DISCONNECTED"] = "ON"
+    return defines | {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": folder for name, folder in overrides.items()}
+
+
+def _merge(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Later values win, except that compiler and linker flags add up."""
+    merged: dict[str, str] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            merged[name] = f"{merged[name]} {value}" if name in merged and name.endswith("_FLAGS") else value
+    return merged
+
+
+def _jobs(host: Host, parts: Sequence[Contribution]) -> int:
+    return max(1, min(host.cpus, int(host.memory_gib / max(part.gib_per_job for part in parts))))
+
+
+def _wrong_host(target: Target, host: Host) -> str:
+    needed = " or ".join(OS_TITLES[name] for name in target.platform.build_hosts)
+    return f"Building {target.name} needs a {needed} host, and this is {OS_TITLES.get(host.os, host.os)}."
+
+
+def _pin_blockers(target: Target, ort: str, pin: OrtPin) -> list[str]:
+    reasons = (pin.cannot_build[name] for name in (target.platform.os, *target.eps) if name in pin.cannot_build)
+    return [f"The pin {ort} cannot build {target.name}: {reason}. Choose another with --ort." for reason in reasons]

@@ -1,0 +1,90 @@
+"""Which source trees a build uses, and where they will lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from multiep.errors import UsageError
+from multiep.files import short_digest
+from multiep.options import BuildOptions
+from multiep.pins.model import ArchiveSource, Dependency, Download, GitSource, OrtPin
+
+
+@dataclass(frozen=True)
+class GitTree:
+    folder: Path
+    repo: str
+    ref: str
+    commit: str | None  # what ref must turn out to be, where that is known
+    moves: bool  # a branch or a tag of the user's choice: fetched anew for each build
+
+
+@dataclass(frozen=True)
+class ArchiveTree:
+    folder: Path
+    download: Download
+
+
+@dataclass(frozen=True)
+class LocalTree:
+    folder: Path
+
+
+SourceTree: TypeAlias = GitTree | ArchiveTree | LocalTree
+
+
+@dataclass(frozen=True)
+class DependencyTree:
+    name: str
+    folder: Path
+    pin: Dependency
+
+
+def is_commit(ref: str) -> bool:
+    return len(ref) == 40 and all(digit in "0123456789abcdef" for digit in ref.lower())
+
+
+def source_tree(pin_name: str, pin: OrtPin, options: BuildOptions, *, cache: Path, builds: Path) -> SourceTree:
+    """Trees that cannot change are shared through the cache. One that moves lies with the builds."""
+    if options.source:
+        return LocalTree(options.source)
+    pinned = pin.source
+    repo = options.repo or (pinned.repo if isinstance(pinned, GitSource) else None)
+    if options.ref and repo:
+        if is_commit(options.ref):
+            commit = options.ref.lower()
+            return GitTree(cache / "sources" / f"ort-{commit[:12]}", repo, commit, commit, moves=False)
+        return GitTree(builds / f"source-{short_digest(repo, options.ref)}", repo, options.ref, None, moves=True)
+    if isinstance(pinned, GitSource) and repo:
+        known = None if pinned.commit == "none" else pinned.commit
+        key = known[:12] if known else short_digest(repo, pinned.tag)
+        return GitTree(cache / "sources" / f"ort-{key}", repo, pinned.tag, known, moves=False)
+    if options.repo or options.ref:
+        raise UsageError(
+            f"The pin {pin_name} names no git repository.", "Give both --repo and --ref, or another --ort."
+        )
+    if isinstance(pinned, ArchiveSource):
+        return ArchiveTree(cache / "sources" / f"ort-{_key(pinned.download)}", pinned.download)
+    raise UsageError(
+        f"The pin {pin_name} has published binaries only.",
+        "Use `bundle`, or name a source with --source, or with --repo and --ref.",
+    )
+
+
+def dependency_trees(pin: OrtPin, source: SourceTree, *, cache: Path) -> tuple[DependencyTree, ...]:
+    trees = []
+    for name, dependency in pin.dependencies.items():
+        # The patches come from the ONNX Runtime tree, so another tree may patch the same archive in another way.
+        patches = (dependency.patches, _identity(source)) if dependency.patches else None
+        origin = _key(dependency.download) if dependency.download else None
+        key = short_digest(origin, dependency.folder, dependency.keep, dependency.cmake, patches)
+        trees.append(DependencyTree(name, cache / "sources" / f"{name}-{key}", dependency))
+    return tuple(trees)
+
+
+def _identity(source: SourceTree) -> str:
+    return str(source.folder) if isinstance(source, LocalTree) else source.folder.name
+
+
+def _key(download: Download) -> str:
+    return download.sha256[:12] if download.sha256 else short_digest(download.location)

@@ -1,0 +1,44 @@
+"""nox sessions. Any noxfile can have them: `from multiep.sessions import register; register()`."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+import nox
+
+from multiep.cli.main import main
+
+__all__ = ["register"]
+
+# Sessions cannot be hidden, so only examples are listed. Any other target is registered when it is asked for.
+_LISTED = ("build-win-x64-cuda-dml", "build-linux-x64", "bundle-win-x64-cuda", "bundle-win-x64-dml", "bundle-linux-x64")
+_SUMMARIES = {"build": "Compile {} from source.", "bundle": "Package {} from published binaries."}
+
+
+def register(listed: Iterable[str] = _LISTED) -> None:
+    """Register the listed sessions, and each `build-...` or `bundle-...` that this run of nox asks for."""
+    for name in dict.fromkeys([*listed, *_requested(sys.argv[1:], os.environ.get("NOXSESSION", ""))]):
+        _register(name)
+
+
+def _requested(argv: Sequence[str], from_environment: str) -> list[str]:
+    """Illegal targets too: their session gives the reason, where nox would only say "not found"."""
+    own = argv[: argv.index("--")] if "--" in argv else argv
+    words = [re.sub(r"^(--sessions?=|-[se])(?=bu)", "", word) for word in [*own, *from_environment.split(",")]]
+    return [word for word in words if re.fullmatch(r"(build|bundle)-[^/\\]*", word, re.IGNORECASE)]
+
+
+def _register(name: str) -> None:
+    command, _, target = name.lower().partition("-")
+
+    def run(session: nox.Session) -> None:
+        # nox has moved to the noxfile's folder, and the user's paths count from where they are.
+        with contextlib.chdir(session.invoked_from):
+            code = main([command, target, *session.posargs])
+        if code:
+            raise SystemExit(code)  # session.error would turn every code into 1
+
+    run.__doc__ = _SUMMARIES[command].format(target)
+    nox.session(name=name, python=False, default=False)(run)

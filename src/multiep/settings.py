@@ -1,0 +1,48 @@
+"""The user's own `multiep.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from multiep.paths import absolute
+from multiep.tomlfile import Table, read_toml
+
+FILE_NAME = "multiep.toml"
+
+
+class Defaults(Table, frozen=True):
+    """Each stands in for the flag of the same name."""
+
+    ort: str | None = None
+    out: str | None = None
+    build_dir: str | None = None
+    config: str | None = None
+    parallel: Annotated[int, Meta(ge=1)] | None = None
+    nvcc_threads: Annotated[int, Meta(ge=1)] | None = None
+    cuda_archs: str | None = None
+
+
+class Settings(Table, frozen=True):
+    schema: Literal[1] = 1
+    defaults: Defaults = Defaults()
+    pin_folders: tuple[str, ...] = ()
+
+
+def load_settings() -> Settings:
+    """Read the nearest multiep.toml, from the working folder upwards. Its paths count from its own folder."""
+    here = Path.cwd()
+    path = next((folder / FILE_NAME for folder in (here, *here.parents) if (folder / FILE_NAME).is_file()), None)
+    if path is None:
+        return Settings()
+    settings = read_toml(path, Settings, see="docs/commands.md")
+
+    def anchored(value: str) -> str:
+        return str(absolute(path.parent / Path(value).expanduser()))
+
+    folders = {key: anchored(value) for key in ("out", "build_dir") if (value := getattr(settings.defaults, key))}
+    return Settings(
+        defaults=msgspec.structs.replace(settings.defaults, **folders),
+        pin_folders=tuple(map(anchored, settings.pin_folders)),
+    )

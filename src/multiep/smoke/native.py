@@ -1,0 +1,60 @@
+"""Runs the child on this host, and turns a crash or a hang into a result."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.declare import ExecutionProvider
+from multiep.process import end_tree, running
+from multiep.smoke import model
+
+
+@dataclass(frozen=True)
+class Attempt:
+    stage: str = "starting"
+    version: str | None = None
+    output: list[float] | None = None
+    error: str | None = None  # ONNX Runtime or the loader said no
+    crash: str | None = None  # the process died or hung
+
+
+def attempt(core: Path, ep: ExecutionProvider, timeout: float) -> Attempt:
+    job = {
+        "library": str(core),
+        "export": ep.export,
+        "export_argument": ep.export_argument,
+        "forbid_fallback": ep.name != "cpu",
+        "model": model.model_bytes().hex(),
+        "input_name": model.INPUT_NAME,
+        "output_name": model.OUTPUT_NAME,
+        "input": model.INPUT,
+        "shape": model.INPUT_SHAPE,
+    }
+    with tempfile.TemporaryDirectory(prefix="multiep-", ignore_cleanup_errors=True) as scratch:
+        job_file, result_file = Path(scratch, "job.json"), Path(scratch, "result.json")
+        job_file.write_text(json.dumps(job), encoding="utf-8")
+        script = Path(__file__).with_name("child.py")
+        crash = _run([sys.executable, "-I", str(script), str(job_file), str(result_file)], Path(scratch), timeout)
+        try:
+            return Attempt(**json.loads(result_file.read_text(encoding="utf-8")), crash=crash)
+        except (OSError, ValueError):
+            return Attempt(crash=crash or "ended without a result")
+
+
+def _run(command: list[str], folder: Path, timeout: float) -> str | None:
+    with running(command, cwd=folder) as child:
+        try:
+            said, _ = child.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            end_tree(child.pid)
+            return f"hung for {timeout:g} s"
+    if child.returncode == 0:
+        return None
+    code = child.returncode
+    how = signal.strsignal(-code) if code < 0 else f"exit code {code if code < 256 else hex(code)}"
+    last_words = "".join(f"; it said: {line[:300]}" for line in said.strip().splitlines()[-1:])
+    return f"crashed ({how}{last_words})"

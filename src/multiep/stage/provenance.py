@@ -1,0 +1,54 @@
+"""The manifest's account of where a package came from."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from multiep.acquire.cache import Cache
+from multiep.acquire.source import describe_download
+from multiep.plan.build import Plan
+from multiep.plan.bundle import BundlePlan
+
+
+def of_bundle(plan: BundlePlan, cache: Cache) -> dict[str, Any]:
+    return {
+        "origin": "prebuilt",
+        "ort": {"pin": plan.ort, "version": plan.pin.version},
+        "source": {"kind": "package", **describe_download(plan.package.download, cache)},
+        "notices": describe_download(plan.notices.download, cache) if plan.notices else None,
+    }
+
+
+def of_build(plan: Plan, source: Mapping[str, Any], toolchain: Mapping[str, str], cache: Cache) -> dict[str, Any]:
+    folders = {
+        "source": plan.source.folder.as_posix(),
+        "build": plan.build_folder.as_posix(),
+        **{tree.name: tree.folder.as_posix() for tree in plan.dependencies},
+        **{name: sdk.folder for name, sdk in plan.host.sdks.items()},
+    }
+    described = {key: without_paths(value, {}) if key == "repo" else value for key, value in source.items()}
+    return {
+        "origin": "source",
+        "ort": {"pin": plan.ort, "version": described.pop("version")},
+        "source": described,
+        "dependencies": {
+            tree.name: {**describe_download(tree.pin.download, cache), "patches": list(tree.pin.patches)}
+            for tree in plan.dependencies
+            if tree.pin.download
+        },
+        "departures": list(plan.pin.departures),
+        "sdks": {
+            name: {"pinned": plan.pin.uses.get(name), "used": sdk.facts.get("version")}
+            for name, sdk in plan.host.sdks.items()
+        },
+        "flags": [without_paths(flag, folders) for flag in plan.flags if flag != "--allow_running_as_root"],
+        "toolchain": {"host": plan.host.platform, **toolchain},
+    }
+
+
+def without_paths(text: str, folders: Mapping[str, str]) -> str:
+    """Put each known folder's name in its place, and `<path>` in that of any other absolute path."""
+    for name, folder in sorted(folders.items(), key=lambda item: -len(item[1])):
+        text = re.sub(rf"(?<![\w>/]){re.escape(folder)}(?![^/\\])", f"<{name}>", text)
+    # Paths only: not MSVC's /O2, and not the // of an address.
+    return re.sub(r"(^|file://|[=;,\s]|-[IL])(/[^/\s;,]+/|[A-Za-z]:[\\/])[^;,\s]*", r"\1<path>", text)
