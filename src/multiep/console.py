@@ -21,7 +21,7 @@ def warn(message: str) -> None:
 
 
 def megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
+    return f"{max(size, 1e5) / 1e6:,.1f} MB"
 
 
 def duration(seconds: float) -> str:

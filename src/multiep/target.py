@@ -94,5 +94,5 @@ def _nearest(words: list[str]) -> Target:
     eps = [spellings[match] for part in parts if (match := closest(part, spellings, cutoff=0.65))]
     rest = "-".join(part for part in parts if not closest(part, spellings, cutoff=0.65))
     named = closest(rest, platforms, cutoff=0.3)
-    platform = platforms[named or max(platforms, key=lambda name: sum(ep.runs_on(name) for ep in eps))]
+    platform = platforms[named or max(platforms, key=lambda name: (sum(ep.runs_on(name) for ep in eps), name))]
     return Target.of(platform, (ep.name for ep in eps if ep.runs_on(platform.name)))

@@ -1,6 +1,7 @@
 """Runs the child on this host, and turns a crash or a hang into a result."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from pathlib import Path
 from multiep.declare import ExecutionProvider
 from multiep.process import end_tree, running
 from multiep.smoke import model
+
+# Colours, and the time and source position that start each line.
+_LOG_DECORATION = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^]]*\] ")
 
 
 @dataclass(frozen=True)
@@ -38,23 +42,30 @@ def attempt(core: Path, ep: ExecutionProvider, timeout: float) -> Attempt:
         job_file, result_file = Path(scratch, "job.json"), Path(scratch, "result.json")
         job_file.write_text(json.dumps(job), encoding="utf-8")
         script = Path(__file__).with_name("child.py")
-        crash = _run([sys.executable, "-I", str(script), str(job_file), str(result_file)], Path(scratch), timeout)
+        crash, log = _run([sys.executable, "-I", str(script), str(job_file), str(result_file)], Path(scratch), timeout)
         try:
-            return Attempt(**json.loads(result_file.read_text(encoding="utf-8")), crash=crash)
+            result = json.loads(result_file.read_text(encoding="utf-8"))
         except (OSError, ValueError):
             return Attempt(crash=crash or "ended without a result")
+    if "error" in result:
+        # The status often says only "Failed to load shared library"; the loader's reason is in ORT's log.
+        result["error"] = " ".join(f"{result['error']} {log}".split())
+    return Attempt(**result, crash=crash)
 
 
-def _run(command: list[str], folder: Path, timeout: float) -> str | None:
+def _run(command: list[str], folder: Path, timeout: float) -> tuple[str | None, str]:
+    """How the process died, if it did, and the last that it wrote."""
     with running(command, cwd=folder) as child:
         try:
             said, _ = child.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             end_tree(child.pid)
-            return f"hung for {timeout:g} s"
-    if child.returncode == 0:
-        return None
+            return f"hung for {timeout:g} s", ""
+    # On Windows ORT logs in UTF-16.
+    log = _LOG_DECORATION.sub("", said.replace("\0", "")).strip()[-1500:]
     code = child.returncode
+    if code == 0:
+        return None, log
     how = signal.strsignal(-code) if code < 0 else f"exit code {code if code < 256 else hex(code)}"
-    last_words = "".join(f"; it said: {line[:300]}" for line in said.strip().splitlines()[-1:])
-    return f"crashed ({how}{last_words})"
+    last_words = "".join(f"; it said: {line[:300]}" for line in log.splitlines()[-1:])
+    return f"crashed ({how}{last_words})", log

@@ -98,7 +98,7 @@ def _judge(ep: ExecutionProvider, outcome: Attempt, core: Binary, platform: Plat
         return ProviderResult(ep.name, "loaded", "this machine has no device or driver for it")
     if _LOAD_FAILURE.search(outcome.error) and (absent := _absent_runtimes(ep, outcome.error, core, platform)):
         return ProviderResult(ep.name, "not-run", f"it needs {' and '.join(absent)}, which this bundle does not hold")
-    return ProviderResult(ep.name, "failed", f"{' '.join(outcome.error.split())} (while {outcome.stage})")
+    return ProviderResult(ep.name, "failed", f"{outcome.error} (while {outcome.stage})")
 
 
 def _absent_runtimes(ep: ExecutionProvider, error: str, core: Binary, platform: Platform) -> list[str]:

@@ -1,6 +1,7 @@
 """Facts from ELF binaries, read through the segments as the loader does: section headers may be absent."""
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from multiep.inspect.readers.raw import require_length, text_at
 
 _ARCHS = {"EM_X86_64": "x64", "EM_AARCH64": "arm64", "EM_386": "x86", "EM_ARM": "arm"}
 _EXECUTABLE = 1
+_RELEASE = re.compile(r"VERS_(\d+\.\d+\.\d+)")  # the core's; a provider's VERS_1.0 is no release number
 
 
 def read(path: Path, data: mmap.mmap) -> Binary:
@@ -40,7 +42,7 @@ def read(path: Path, data: mmap.mmap) -> Binary:
         imports=tuple(map(Import, tables.strings("DT_NEEDED"))),
         exports=frozenset(tables.exports()),
         own_name=next(iter(tables.strings("DT_SONAME")), None),
-        version=next((name[5:] for name in tables.version_names() if name.startswith("VERS_")), None),
+        version=next((match[1] for name in tables.version_names() if (match := _RELEASE.fullmatch(name))), None),
         rpath=() if runpath else tables.search_path("DT_RPATH"),
         runpath=runpath,
         # With no such segment the default holds, and on x86 that is executable.
