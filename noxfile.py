@@ -7,7 +7,6 @@
 #   "macholib>=1.16.3",
 #   "msgspec>=0.19",
 #   "nox>=2025.2.9",
-#   "packaging>=24",
 #   "pefile>=2024.8.26",
 #   "pip>=24.1",
 #   "platformdirs>=4",

@@ -3,7 +3,6 @@ from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
 EP = ExecutionProvider(
     name="coreml",
     title="CoreML",
-    ort_name="CoreMLExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_CoreML",
     platforms=("osx-arm64", "ios-arm64"),
     contribute=lambda context: Contribution(flags=("--use_coreml",)),

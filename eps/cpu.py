@@ -3,7 +3,6 @@ from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
 EP = ExecutionProvider(
     name="cpu",
     title="CPU",
-    ort_name="CPUExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_CPU",
     export_argument=1,  # use the arena
     contribute=lambda context: Contribution(gib_per_job=2.2),

@@ -76,7 +76,6 @@ def contribute(context: BuildContext) -> Contribution:
 EP = ExecutionProvider(
     name="cuda",
     title="CUDA",
-    ort_name="CUDAExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_CUDA",
     platforms=tuple(DEFAULT_ARCHS),
     contribute=contribute,

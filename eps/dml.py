@@ -4,7 +4,6 @@ EP = ExecutionProvider(
     name="dml",
     title="DirectML",
     aliases=("directml",),
-    ort_name="DmlExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_DML",
     platforms=("win-x64", "win-arm64"),
     # Upstream restores the DirectML package from NuGet and copies the DLL beside the core.

@@ -16,7 +16,6 @@ def contribute(context: BuildContext) -> Contribution:
 EP = ExecutionProvider(
     name="migraphx",
     title="MIGraphX",
-    ort_name="MIGraphXExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_MIGraphX",
     platforms=("linux-x64",),
     contribute=contribute,

@@ -3,7 +3,6 @@ from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
 EP = ExecutionProvider(
     name="nnapi",
     title="NNAPI",
-    ort_name="NnapiExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_Nnapi",
     platforms=("android-arm64",),
     contribute=lambda context: Contribution(flags=("--use_nnapi",)),

@@ -39,7 +39,6 @@ def contribute(context: BuildContext) -> Contribution:
 EP = ExecutionProvider(
     name="openvino",
     title="OpenVINO",
-    ort_name="OpenVINOExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_OpenVINO",
     export_argument="CPU",
     platforms=("win-x64", "linux-x64"),

@@ -25,7 +25,6 @@ EP = ExecutionProvider(
     name="tensorrt",
     title="TensorRT",
     aliases=("trt",),
-    ort_name="TensorrtExecutionProvider",
     export="OrtSessionOptionsAppendExecutionProvider_Tensorrt",
     platforms=("win-x64", "linux-x64", "linux-arm64"),
     implies=("cuda",),

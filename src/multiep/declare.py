@@ -107,7 +107,6 @@ class VendorRuntime:
 class ExecutionProvider:
     name: str
     title: str
-    ort_name: str  # as GetAvailableProviders gives it
     export: str  # the core's function that adds it to a session
     export_argument: int | str = 0  # what the smoke test passes to that function
     contribute: Callable[[BuildContext], Contribution]

@@ -11,8 +11,16 @@ from multiep.errors import UsageError, closest
 _CPU = "cpu"
 # Other tools' words for the same things. They steer the suggestion and are never accepted.
 _FOREIGN_WORDS = {
-    "windows": "win", "win32": "win", "macos": "osx", "mac": "osx", "darwin": "osx",
-    "amd64": "x64", "x86_64": "x64", "aarch64": "arm64", "gpu": "cuda", "rocm": "migraphx",
+    "windows": "win",
+    "win32": "win",
+    "macos": "osx",
+    "mac": "osx",
+    "darwin": "osx",
+    "amd64": "x64",
+    "x86_64": "x64",
+    "aarch64": "arm64",
+    "gpu": "cuda",
+    "rocm": "migraphx",
 }
 
 

@@ -20,7 +20,7 @@ _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 
 
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+    return path.name.lower().endswith((*_ZIP_SUFFIXES, *_TAR_SUFFIXES, ".7z"))
 
 
 def unpack(archive: Path, folder: Path, wanted: Wanted = lambda name: True) -> None:
@@ -29,6 +29,8 @@ def unpack(archive: Path, folder: Path, wanted: Wanted = lambda name: True) -> N
     try:
         if name.endswith(_ZIP_SUFFIXES):
             _unzip(archive, folder, wanted)
+        elif name.endswith(".7z"):
+            _un7z(archive, folder, wanted)
         elif name.endswith(".conda"):
             from rattler.package_streaming import extract
 
@@ -104,6 +106,19 @@ def _untar(stream: IO[bytes], folder: Path, wanted: Wanted) -> None:
                     _write(path, original, entry.mode)
             elif entry.isfile() and (content := opened.extractfile(entry)):
                 _write(path, content, entry.mode)
+
+
+def _un7z(archive: Path, folder: Path, wanted: Wanted) -> None:
+    import py7zr
+
+    try:
+        with py7zr.SevenZipFile(archive) as opened:
+            names = [name for name in opened.getnames() if wanted(name)]
+            for name in names:
+                _inside(folder, name)
+            opened.extract(folder, targets=names)
+    except (py7zr.exceptions.ArchiveError, py7zr.exceptions.PasswordRequired) as error:
+        raise ValueError(str(error)) from error
 
 
 def _seek_debian_payload(stream: IO[bytes]) -> None:
