@@ -1,0 +1,117 @@
+"""What the tests run on: real compilers and git, and a download server on loopback."""
+
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from multiep.host import detect_host
+from multiep.pins.model import Download
+
+ROOT = Path(__file__).parents[1]
+
+
+def _missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need(*programs):
+    """A missing rig skips the test on a developer's machine and fails it in CI."""
+    for program in programs:
+        if not shutil.which(program):
+            _missing(program)
+
+
+def need_linux_x64(*programs):
+    if detect_host().platform != "linux-x64":
+        _missing("a linux-x64 host")
+    need(*programs)
+
+
+def run(*command, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False, **options)
+
+
+def ok(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def compile_library(path, *flags, code="int answer(void) { return 42; }"):
+    need_linux_x64("gcc")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    linking = (f"-Wl,-soname,{path.name},--no-as-needed", *flags)
+    ok("gcc", "-shared", "-fPIC", "-o", path, "-x", "c", "-", "-x", "none", *linking, input=code)
+    return path
+
+
+def git(folder, *words):
+    need("git")
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+    return ok("git", "-C", folder, *identity, *words)
+
+
+def commit_all(folder):
+    if not (folder / ".git").exists():
+        git(folder, "init", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message=change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def snapshot(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def write_ort_pin(name, text):
+    """Add a pin of the user's own, through a multiep.toml in the working folder."""
+    Path("multiep.toml").write_text('pin-folders = ["pins"]\n')
+    Path("pins/ort").mkdir(parents=True, exist_ok=True)
+    Path(f"pins/ort/{name}.toml").write_text(f"schema = 1\n{text}")
+
+
+def closed_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Origin(ThreadingHTTPServer):
+    """Serves `files` with ranges. Each request first takes one of `faults`: a status, "drop" or "no-range"."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.faults, self.ranges = {}, [], []
+
+    def offer(self, name, content, /, **changes):
+        self.files[f"/{name}"] = content
+        pinned = {"hash": "computed", "sha256": hashlib.sha256(content).hexdigest()}
+        return Download(**{"origin": "url", "location": f"{self.address}/{name}", **pinned, **changes})
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, wanted = self.server, self.headers.get("Range")
+        server.ranges.append(wanted)
+        fault = server.faults.pop(0) if server.faults else None
+        content = server.files.get(self.path)
+        if isinstance(fault, int) or content is None:
+            return self.send_error(fault or 404)
+        start = int(wanted[6:-1]) if wanted and fault != "no-range" else 0
+        if start >= len(content):
+            return self.send_error(416)
+        body = content[start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+
+    def log_message(self, *arguments):
+        pass

@@ -1,0 +1,117 @@
+import shutil
+
+import pytest
+from rigs import compile_library, need_linux_x64
+
+from multiep import api
+from multiep.acquire.cache import Cache
+from multiep.acquire.unpack import unpack
+from multiep.paths import cache_root
+from multiep.pins.store import PinStore
+from multiep.smoke import model
+
+OPENVINO = ("linux-x64-openvino", "1.24.1")
+
+
+def states(result):
+    return {provider.name: provider.state for provider in result.providers}
+
+
+def test_the_expected_numbers():
+    assert model.EXPECTED == [0.5, 0.0, 4.5, 1.5, 11.625, 0.0, 0.0, 4.25]
+
+
+@pytest.mark.network
+def test_a_real_core_runs_the_model_from_its_zip(cli, bundled):
+    need_linux_x64()
+    result = cli("smoke", next(bundled("linux-x64").glob("packages/*.zip")), "--json")
+    assert result.code == 0
+    assert result.json == {
+        "schema": 1,
+        "ok": True,
+        "version": "1.26.0",
+        "runner": "native",
+        "providers": [{"name": "cpu", "state": "ran", "reason": None}],
+        "plugins": [],
+    }
+
+
+@pytest.mark.network
+def test_wrong_numbers_fail(cli, bundled, monkeypatch):
+    need_linux_x64()
+    folder = bundled("linux-x64")
+    monkeypatch.setattr(model, "INPUT", [value + 1 for value in model.INPUT])
+    result = cli("smoke", folder)
+    assert result.code == 1
+    assert "wrong numbers" in result.out
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("target", ["win-x64-dml", "linux-arm64", "osx-arm64-coreml"])
+def test_another_platforms_code_is_not_run(cli, bundled, target):
+    need_linux_x64()
+    folder = bundled(target)
+    result, data = cli("smoke", folder), cli("smoke", folder, "--json").json
+    assert (result.code, data["runner"], data["version"]) == (0, None, None)
+    assert {each["state"] for each in data["providers"]} == {"not-run"}
+    assert "cpu: not run" in result.out
+
+
+@pytest.mark.network
+def test_openvino_is_not_run_without_its_runtime_runs_with_it_and_fails_with_part(libraries, tmp_path):
+    need_linux_x64()
+    folder = libraries(*OPENVINO)
+    assert states(api.smoke(folder)) == {"cpu": "ran", "openvino": "not-run"}
+
+    package = next(p for p in PinStore().ort("1.24.1").published if (p.platform, p.eps) == ("linux-x64", ("openvino",)))
+    unpack(
+        Cache(cache_root()).fetch(package.download), tmp_path / "w", lambda name: "libopenv" in name or "libtbb" in name
+    )
+    shutil.copytree(tmp_path / "w" / package.folder, folder, dirs_exist_ok=True)
+    assert states(api.smoke(folder)) == {"cpu": "ran", "openvino": "ran"}
+
+    (folder / "libopenvino_onnx_frontend.so.2541").unlink()
+    assert states(api.smoke(folder)) == {"cpu": "ran", "openvino": "failed"}
+
+
+@pytest.mark.network
+def test_a_broken_provider_is_a_failure_even_without_its_runtime(libraries):
+    need_linux_x64()
+    folder = libraries(*OPENVINO)
+    (folder / "libonnxruntime_providers_openvino.so").write_bytes(b"")
+    assert states(api.smoke(folder, eps=["openvino"])) == {"openvino": "failed"}
+
+
+@pytest.mark.network
+def test_asking_for_a_provider_that_is_not_there_fails(cli, bundled):
+    need_linux_x64()
+    result = cli("smoke", bundled("linux-x64"), "--ep", "CUDA")
+    assert result.code == 1
+    assert "built without CUDA" in result.out
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("*(volatile int *)0 = 1;", "crashed (Segmentation fault) while loading the library"),
+        ("for (;;) sleep(1);", "hung for 2 s while loading the library"),
+        ("_exit(0);", "the process ended while loading the library"),
+        (
+            'write(2, "out of luck", 11); _exit(7);',
+            "crashed (exit code 7; it said: out of luck) while loading the library",
+        ),
+    ],
+)
+def test_a_crash_or_a_hang_is_a_reported_failure(cli, tmp_path, body, reason):
+    code = f"#include <unistd.h>\nvoid *OrtGetApiBase(void) {{ {body} return 0; }}"
+    result = cli("smoke", compile_library(tmp_path / "libonnxruntime.so", code=code), "--timeout", "2", "--json")
+    assert (result.code, result.json["ok"]) == (1, False)
+    assert result.json["providers"] == [{"name": "cpu", "state": "failed", "reason": reason}]
+
+
+def test_a_damaged_core_fails_and_another_library_is_bad_input(cli, tmp_path):
+    (tmp_path / "onnxruntime.dll").write_bytes(b"")
+    assert cli("smoke", "onnxruntime.dll").code == 1
+    result = cli("smoke", compile_library(tmp_path / "libz.so"))
+    assert result.code == 2
+    assert "holds no ONNX Runtime core" in result.err
