@@ -84,7 +84,7 @@ def test_a_rule_for_a_folder_takes_all_below_it(final, tmp_path):
     ("flag", "recorded"),
     [
         ("A=/opt/my sdk/cmake", "A=<sdk>/cmake"),
-        ("A=/opt/my sdk2/x", "A=<path> sdk2/x"),
+        ("A=/opt/my sdk2/x", "A=<path>"),
         ("A=-I/home/me/inc -O2", "A=-I<path> -O2"),
         ("A=C:\\Users\\me;D:/x", "A=<path>;<path>"),
         ("A=/O2 /GL", "A=/O2 /GL"),

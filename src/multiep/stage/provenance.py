@@ -50,5 +50,5 @@ def without_paths(text: str, folders: Mapping[str, str]) -> str:
     """Put each known folder's name in its place, and `<path>` in that of any other absolute path."""
     for name, folder in sorted(folders.items(), key=lambda item: -len(item[1])):
         text = re.sub(rf"(?<![\w>/]){re.escape(folder)}(?![^/\\])", f"<{name}>", text)
-    # Paths only: not MSVC's /O2, and not the // of an address.
-    return re.sub(r"(^|file://|[=;,\s]|-[IL])(/[^/\s;,]+/|[A-Za-z]:[\\/])[^;,\s]*", r"\1<path>", text)
+    # Paths only: not MSVC's /O2, and not the // of an address. One may hold spaces, so it runs to the next flag.
+    return re.sub(r"(^|file://|[=;,\s]|-[IL])(/[^/\s;,]+/|[A-Za-z]:[\\/])(?:(?![ ,]-)[^;])*", r"\1<path>", text)
