@@ -57,6 +57,12 @@ def test_a_second_bundle_is_offline_and_byte_for_byte_the_same(cli, bundled):
 
 
 @pytest.mark.network
+def test_a_skipped_smoke_test_is_recorded_as_not_run(cli):
+    manifest = json.loads(Path(cli("bundle", "linux-x64", "--skip-smoke", "--json").json["manifest"]).read_text())
+    assert [each["state"] for each in manifest["verified"]["smoke"]["providers"]] == ["not-run"]
+
+
+@pytest.mark.network
 def test_a_failed_run_leaves_the_earlier_output_whole(cli, monkeypatch):
     def disk_full(*arguments):
         raise OSError(28, "No space left on device")

@@ -65,13 +65,14 @@ def build(
     formats: Iterable[str] = ("zip",),
     ignore: Iterable[str] = (),
     offline: bool = False,
+    skip_smoke: bool = False,
 ) -> Outcome:
     """Compile from source, then stage, inspect, smoke-test and package."""
     from multiep.acquire.cache import Cache
     from multiep.pipeline import run_build
 
     planned, settings = plan(target, ort=ort, options=options), load_settings()
-    delivery = _delivery(planned.target, out, formats, ignore, settings)
+    delivery = _delivery(planned.target, out, formats, ignore, skip_smoke, settings)
     return run_build(planned, delivery, PinStore(settings.pin_folders), Cache(cache_root(), offline))
 
 
@@ -83,6 +84,7 @@ def bundle(
     formats: Iterable[str] = ("zip",),
     ignore: Iterable[str] = (),
     offline: bool = False,
+    skip_smoke: bool = False,
 ) -> Outcome:
     """The same road as `build`, from the makers' published binaries."""
     from multiep.acquire.cache import Cache
@@ -92,7 +94,8 @@ def bundle(
     parsed, settings = parse_target(target), load_settings()
     pins = PinStore(settings.pin_folders)
     planned = plan_bundle(parsed, _ort_name(ort, settings, pins), pins)
-    return run_bundle(planned, _delivery(parsed, out, formats, ignore, settings), Cache(cache_root(), offline))
+    delivery = _delivery(parsed, out, formats, ignore, skip_smoke, settings)
+    return run_bundle(planned, delivery, Cache(cache_root(), offline))
 
 
 def inspect(
@@ -133,12 +136,18 @@ def _out(out: _Path | None, settings: Settings) -> Path:
 
 
 def _delivery(
-    target: Target, out: _Path | None, formats: Iterable[str], ignore: Iterable[str], settings: Settings
+    target: Target,
+    out: _Path | None,
+    formats: Iterable[str],
+    ignore: Iterable[str],
+    skip_smoke: bool,
+    settings: Settings,
 ) -> Delivery:
     from multiep.pipeline import Delivery
     from multiep.stage.layout import Layout
 
-    return Delivery(Layout(_out(out, settings) / target.name, target), [*dict.fromkeys(formats)], frozenset(ignore))
+    layout = Layout(_out(out, settings) / target.name, target)
+    return Delivery(layout, [*dict.fromkeys(formats)], frozenset(ignore), skip_smoke)
 
 
 def _completed(options: BuildOptions, settings: Settings) -> BuildOptions:

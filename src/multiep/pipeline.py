@@ -24,7 +24,7 @@ from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
 from multiep.smoke.report import SmokeResult
-from multiep.smoke.trial import smoke_test
+from multiep.smoke.trial import not_run, smoke_test
 from multiep.stage.collect import stage
 from multiep.stage.layout import MANIFEST, Layout
 from multiep.stage.manifest import manifest
@@ -40,6 +40,7 @@ class Delivery:
     layout: Layout
     formats: Sequence[str]
     ignore: Collection[str]
+    skip_smoke: bool
 
     def __post_init__(self) -> None:
         check_formats(self.formats)
@@ -113,7 +114,7 @@ def _deliver(
     with fresh_output(final) as layout:
         staged = stage(rules, layout, binaries=binaries, texts=texts)
         inspection = _inspect(layout, delivery.ignore, compiled=provenance["origin"] == "source")
-        smoke = _smoke(layout, provenance["ort"]["version"])
+        smoke = _smoke(layout, provenance["ort"]["version"], skip=delivery.skip_smoke)
         write_json(layout.manifest, manifest(layout, provenance, staged, inspection, smoke))
         packages = write_packages(
             layout.packages,
@@ -141,11 +142,15 @@ def _inspect(layout: Layout, ignore: Collection[str], *, compiled: bool) -> Insp
     return inspection
 
 
-def _smoke(layout: Layout, version: str) -> SmokeResult:
+def _smoke(layout: Layout, version: str, *, skip: bool) -> SmokeResult:
     console.step("Smoke test")
-    result = smoke_test(layout.native, detect_host(), layout.target.providers)
+    eps = layout.target.providers
+    result = not_run(eps, "--skip-smoke was given") if skip else smoke_test(layout.native, detect_host(), eps)
     if not result.ok:
-        raise CheckError(f"The smoke test failed, so nothing was packaged:\n{result.to_text()}")
+        raise CheckError(
+            f"The smoke test failed, so nothing was packaged:\n{result.to_text()}",
+            "If this machine is at fault, as with a GPU that the build is not for, add --skip-smoke.",
+        )
     if result.version not in (None, version):
         raise CheckError(f"The library says that it is version {result.version}, and {version} was expected.")
     _say(result.to_text().splitlines())

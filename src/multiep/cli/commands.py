@@ -33,7 +33,13 @@ def _options(given: Namespace) -> api.BuildOptions:
 
 
 def _delivery(given: Namespace) -> dict[str, Any]:
-    return {"out": given.out, "formats": given.format, "ignore": given.ignore, "offline": given.offline}
+    return {
+        "out": given.out,
+        "formats": given.format,
+        "ignore": given.ignore,
+        "offline": given.offline,
+        "skip_smoke": given.skip_smoke,
+    }
 
 
 def _inspect(given: Namespace) -> Result:

@@ -87,6 +87,7 @@ def _offline(command: argparse.ArgumentParser) -> None:
 def _delivery(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", metavar="DIR", help="write DIR/<target>/ in place of outputs/<target>/")
     command.add_argument("--format", type=_commas, default=["zip"], metavar="LIST", help="package formats: zip")
+    command.add_argument("--skip-smoke", action="store_true", help="package without the smoke test")
     _offline(command)
     _ignoring(command)
 

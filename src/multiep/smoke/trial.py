@@ -34,12 +34,15 @@ def smoke_test(
         eps = eps or _providers_of(core, platform)
         if platform is None or platform.name != host.platform:
             what = platform.name if platform else f"{core.format} {core.arch}"
-            reason = f"this host is {host.platform} and cannot run {what} code"
-            return SmokeResult(None, None, tuple(ProviderResult(ep.name, "not-run", reason) for ep in eps))
+            return not_run(eps, f"this host is {host.platform} and cannot run {what} code")
 
         attempts = [(ep, attempt(core.path, ep, timeout)) for ep in eps]
         version = next((each.version for _, each in attempts if each.version), None)
         return SmokeResult(version, "native", tuple(_judge(ep, each, core, platform) for ep, each in attempts))
+
+
+def not_run(eps: Sequence[ExecutionProvider], reason: str) -> SmokeResult:
+    return SmokeResult(None, None, tuple(ProviderResult(ep.name, "not-run", reason) for ep in eps))
 
 
 def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
@@ -97,7 +100,7 @@ def _judge(ep: ExecutionProvider, outcome: Attempt, core: Binary, platform: Plat
     if ep.no_device and re.search(ep.no_device, outcome.error):
         return ProviderResult(ep.name, "loaded", "this machine has no device or driver for it")
     if _LOAD_FAILURE.search(outcome.error) and (absent := _absent_runtimes(ep, outcome.error, core, platform)):
-        return ProviderResult(ep.name, "not-run", f"it needs {' and '.join(absent)}, which this bundle does not hold")
+        return ProviderResult(ep.name, "not-run", f"its vendor runtime is absent: {', '.join(absent)}")
     return ProviderResult(ep.name, "failed", f"{outcome.error} (while {outcome.stage})")
 
 
