@@ -14,5 +14,5 @@ EP = ExecutionProvider(
         ArtifactRule("include/onnxruntime/core/providers/dml/dml_provider_factory.h", role="header"),
     ),
     # No adapter, only the software one, or no graphics at all. Not 887A0004 alone: an old DirectML.dll gives that.
-    no_device=r"887A0002|C0262002|No devices detected|Failed to create DXGI factory",
+    no_device=r"887A0002|C0262002|Failed to create DXGI factory",
 )
