@@ -23,7 +23,7 @@ def toolkit_version(header: Path) -> Mapping[str, str]:
 TOOLKIT = Sdk(
     name="cuda",
     title="The CUDA toolkit",
-    markers=("include/cuda_runtime_api.h",),
+    markers=("include/cuda_runtime_api.h", "targets/*/include/cuda_runtime_api.h"),
     variables=("CUDA_HOME", "CUDA_PATH_V{major}_{minor}", "CUDA_PATH"),
     folders=("/usr/local/cuda-{major}.{minor}", "/usr/local/cuda"),
     probe=toolkit_version,
@@ -31,7 +31,7 @@ TOOLKIT = Sdk(
 CUDNN = Sdk(
     name="cudnn",
     title="cuDNN",
-    markers=("include/cudnn_version.h",),
+    markers=("include/cudnn_version.h", "include/*-linux-gnu/cudnn_version.h"),
     variables=("CUDNN_HOME", "CUDNN_PATH"),
     folders=("/usr/local/cuda", "/usr"),
     probe=recipes.version_from("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
