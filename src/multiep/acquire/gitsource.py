@@ -15,7 +15,12 @@ _ALTERNATIVES = (
     "Other ways to the source: --repo URL for a mirror, --source DIR for a checkout or snapshot that you have, "
     "or --ort 1.21.0-debian, which needs no GitHub. `bundle` needs no source at all."
 )
-_SECONDS_TO_ANSWER = 30
+_SECONDS_TO_ANSWER, _SECONDS_FOR_SUBMODULES = 30, 180
+# Git sets these for its hooks. Inherited, they would turn our commands on the user's own repository.
+REPOSITORY_VARIABLES = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_IMPLICIT_WORK_TREE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+)
 
 
 def without_password(repo: str) -> str:
@@ -40,9 +45,14 @@ def git_in(folder: Path, *arguments: str, **options: Any) -> str:
     }
     # -C, because GitPython would expand a `$` in the name of its working folder.
     command = [str(git.Git.GIT_PYTHON_GIT_EXECUTABLE), "-C", str(folder), "-c", "core.longpaths=true", *arguments]
-    status, said, complaint = git.Git().execute(
-        command, env=environment, with_extended_output=True, with_exceptions=False, **options
-    )
+    # GitPython hands on all of os.environ, and offers no way to leave a variable out.
+    hidden = {name: os.environ.pop(name) for name in REPOSITORY_VARIABLES if name in os.environ}
+    try:
+        status, said, complaint = git.Git().execute(
+            command, env=environment, with_extended_output=True, with_exceptions=False, **options
+        )
+    finally:
+        os.environ.update(hidden)
     if status:
         raise ToolError(without_password(str(complaint).strip()) or f"git {arguments[0]} failed")
     return str(said)
@@ -87,12 +97,17 @@ def describe_checkout(folder: Path) -> dict[str, Any]:
 
 def _verify_kept(tree: GitTree, expected: str | None) -> str:
     commit = git_in(tree.folder, "rev-parse", "HEAD")
-    if expected not in (None, commit) or git_in(tree.folder, "status", "--porcelain", "--untracked-files=no"):
-        raise ToolError(
-            f"{tree.folder} was changed after multiep checked it out.",
-            "To build those changes, move the folder and pass it as --source. Otherwise delete it.",
-        )
+    changes = git_in(tree.folder, "status", "--porcelain", "--untracked-files=no", "--ignore-submodules")
+    if expected not in (None, commit) or changes:
+        raise edited(tree.folder)
     return commit
+
+
+def edited(folder: Path) -> ToolError:
+    return ToolError(
+        f"{folder} was changed after multiep put it there, so it is no longer the pinned source.",
+        "Move it away or delete it, and it is made anew. To build changes to ONNX Runtime, use --source.",
+    )
 
 
 def _fetch(tree: GitTree, folder: Path, expected: str | None) -> str:
@@ -101,9 +116,8 @@ def _fetch(tree: GitTree, folder: Path, expected: str | None) -> str:
     # git ignores --depth for a plain path.
     repo = Path(tree.repo).resolve().as_uri() if Path(tree.repo).is_dir() else tree.repo
     try:
-        # A fetch may rightly take long, so the time limit goes on a cheap question. GitPython has none on Windows.
-        limit = {} if os.name == "nt" else {"kill_after_timeout": _SECONDS_TO_ANSWER}
-        git_in(folder, "ls-remote", "--", repo, "HEAD", **limit)
+        # A fetch may rightly take long, so the time limit goes on a cheap question.
+        git_in(folder, "ls-remote", "--", repo, "HEAD", **_time_limit(_SECONDS_TO_ANSWER))
     except ToolError as error:
         raise ToolError(f"Cannot reach {shown}: {error.message}", _ALTERNATIVES) from error
 
@@ -117,17 +131,18 @@ def _fetch(tree: GitTree, folder: Path, expected: str | None) -> str:
         )
     git_in(folder, "checkout", "--quiet", "--detach", commit)
     if (folder / ".gitmodules").is_file():
+        # Submodules with relative addresses count from the origin's.
+        update = ("-c", f"remote.origin.url={repo}", "submodule", "update", "--init", "--recursive", "--depth=1")
         try:
-            # Submodules with relative addresses count from this one.
-            git_in(
-                folder, "-c", f"remote.origin.url={repo}", "submodule", "update", "--init", "--recursive", "--depth=1"
-            )
+            git_in(folder, *update, **_time_limit(_SECONDS_FOR_SUBMODULES))
         except ToolError as error:
-            raise ToolError(
-                f"Cannot fetch the submodules of {shown}: {error.message}",
-                f"Point git at their mirrors with `git config --global url.MIRROR.insteadOf ORIGIN`.\n{_ALTERNATIVES}",
-            ) from error
+            # A mirror's submodules still point at GitHub, and only upstream's Python, web and fuzzing parts use them.
+            console.warn(f"going on without the submodules: {error.message.splitlines()[-1]}")
     return commit
+
+
+def _time_limit(seconds: int) -> dict[str, int]:
+    return {} if os.name == "nt" else {"kill_after_timeout": seconds}  # GitPython has none on Windows
 
 
 def _fetch_first_of(folder: Path, repo: str, refs: list[str]) -> None:

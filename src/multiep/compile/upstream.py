@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from multiep import console
+from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.errors import ToolError
 from multiep.files import write_json
 from multiep.plan.build import Plan
@@ -25,7 +26,7 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Path:
     log_path = plan.build_folder / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}.log"
     log_path.parent.mkdir(parents=True, exist_ok=True)
     environment = {
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES},
         **plan.env,
         "PATH": os.pathsep.join([*map(str, tools), os.environ.get("PATH", "")]),
         "NINJA_STATUS": "[%f/%t] ",
