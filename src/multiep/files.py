@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from multiep import console
-from multiep.paths import cache_root
 
 
 def sha256_of(path: Path) -> str:
@@ -67,12 +66,11 @@ def write_json(path: Path, value: object) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keep other multiep processes away from path. The lock file lives in the cache, not beside it."""
+    """Keep other multiep processes away from path, whichever cache or container they have."""
     import filelock
 
-    folder = cache_root() / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / f"{short_digest(path.parent.resolve(), path.name)}.lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:

@@ -23,14 +23,17 @@ class Cache:
         """The file, verified on every call. Nothing unverified ever has its final name."""
         path = self.path_of(download)
         with locked(path):
-            expected = download.sha256 or self.first_seen(download.location)
+            expected = self.sha256(download)
             if download.sha256 is None:
                 console.warn(
                     f"the pin has no hash for {download.file_name}; multiep holds it to what its first download gave."
                 )
             if path.is_file():
-                if self._accept(download, sha256_of(path), expected):
+                actual = sha256_of(path)
+                if self._accept(download, path, actual, expected):
                     return path
+                if download.sha256 is None:  # either file may be the right one, so replace neither
+                    raise self._mismatch(download, actual, expected)
                 console.warn(f"the cached {download.file_name} is damaged and must be downloaded again.")
             by_hand = f"Or get the file elsewhere and put it at {path}; it is verified there."
             if self.offline:
@@ -64,10 +67,26 @@ class Cache:
     def record_of(self, subject: str) -> Path:
         return self.root / "first-seen" / f"{short_digest(subject)}.json"
 
-    def _accept(self, download: Download, actual: str, expected: str | None) -> bool:
+    def _accept(self, download: Download, file: Path, actual: str, expected: str | None) -> bool:
+        if expected is not None:
+            return actual == expected
+        with file.open("rb") as stream:
+            start = stream.read(512).lstrip()
+        # With no hash to go by, at least do not take a sign-in page for the file.
+        if start[:1] in (b"", b"<", b"{") or download.size not in (None, file.stat().st_size):
+            return False
+        self.remember(download.location, actual)
+        return True
+
+    def _mismatch(self, download: Download, actual: str, expected: str | None) -> ToolError:
         if expected is None:
-            self.remember(download.location, actual)
-        return expected in (None, actual)
+            message = f"What came as {download.file_name} is a web page, or has another size than the pin gives."
+            return ToolError(message, "The origin may want a sign-in.")
+        if download.sha256:
+            fix = "The origin serves another file than the pinned one. Do not change the pin before you know why."
+        else:
+            fix = f"It differs from its first download. If you trust it, delete {self.record_of(download.location)}."
+        return ToolError(f"{download.file_name} has SHA-256 {actual}, and {expected} was expected.", fix)
 
     def _download(self, download: Download, path: Path, expected: str | None) -> None:
         from multiep.acquire import origins
@@ -82,12 +101,8 @@ class Cache:
         for _ in range(2 if partial.exists() else 1):
             origins.retrieve(download, partial)
             actual = sha256_of(partial)
-            if self._accept(download, actual, expected):
+            if self._accept(download, partial, actual, expected):
                 partial.replace(path)
                 return
             remove(partial)
-        if download.sha256:
-            fix = "The origin serves another file than the pinned one. Do not change the pin before you know why."
-        else:
-            fix = f"It differs from its first download. If you trust it, delete {self.record_of(download.location)}."
-        raise ToolError(f"{download.file_name} has SHA-256 {actual}, and {expected} was expected.", fix)
+        raise self._mismatch(download, actual, expected)

@@ -1,7 +1,8 @@
 """Puts a plan's source tree and its dependencies on disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,27 @@ from multiep.acquire import gitsource
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpack import unpack
 from multiep.errors import ToolError, UsageError
-from multiep.files import atomic, locked, remove
+from multiep.files import atomic, locked, remove, sha256_of, short_digest, walk_files
 from multiep.pins.model import Download
 from multiep.plan.build import BUILD_SCRIPT
 from multiep.plan.sources import ArchiveTree, DependencyTree, GitTree, LocalTree, SourceTree
+
+_SEAL = ".multiep-digest"
 
 
 @contextmanager
 def source_ready(tree: SourceTree, dependencies: Sequence[DependencyTree], cache: Cache) -> Iterator[dict[str, Any]]:
     """Yield the manifest's account of the source, while the tree is safe to compile."""
     with ExitStack() as lock:
-        lock.enter_context(locked(tree.folder))
+        if not isinstance(tree, LocalTree):
+            lock.enter_context(locked(tree.folder))
         origin = _prepare(tree, cache)
         if not (isinstance(tree, GitTree) and tree.moves):
             lock.close()  # no other build will change it, so all may read it at once
         origin["version"] = version_of(tree.folder)
         for dependency in dependencies:
-            _prepare_dependency(dependency, tree.folder, cache)
+            with locked(dependency.folder):
+                _make_once(dependency.folder, partial(_make_dependency, dependency, tree.folder, cache))
         yield origin
 
 
@@ -50,34 +55,44 @@ def _prepare(tree: SourceTree, cache: Cache) -> dict[str, Any]:
             commit = gitsource.check_out(tree, cache)
             return {"kind": "git", "repo": gitsource.without_password(tree.repo), "ref": tree.ref, "commit": commit}
         case ArchiveTree():
-            if not tree.folder.exists():
-                with atomic(tree.folder) as scratch:
-                    _unpack_part(cache.fetch(tree.download), scratch, None)
+            _make_once(tree.folder, lambda scratch: _unpack_part(cache.fetch(tree.download), scratch, None))
             return {"kind": "archive", **describe_download(tree.download, cache)}
         case LocalTree():
             return {"kind": "local", **gitsource.describe_checkout(tree.folder)}
 
 
-def _prepare_dependency(tree: DependencyTree, ort: Path, cache: Cache) -> None:
-    with locked(tree.folder):
-        if tree.folder.exists():
-            return
-        with atomic(tree.folder) as scratch:
-            if tree.pin.download:
-                _unpack_part(cache.fetch(tree.pin.download), scratch, tree.pin.folder, tree.pin.keep)
-            else:
-                scratch.mkdir()
-            # CMake skips upstream's patch step for a tree that is handed to it.
-            for patch in tree.pin.patches:
-                try:
-                    gitsource.git_in(scratch, "apply", "--ignore-whitespace", str(ort / patch))
-                except ToolError as error:
-                    raise ToolError(
-                        f"{patch} does not apply to the pinned {tree.name}: {error.message}",
-                        "Choose the pin of your source's own release with --ort.",
-                    ) from error
-            if tree.pin.cmake:
-                (scratch / "CMakeLists.txt").write_text(tree.pin.cmake, encoding="utf-8")
+def _make_once(folder: Path, make: Callable[[Path], None]) -> None:
+    """Compiler errors lead people into these trees. After an edit there, the manifest's hashes would be a lie."""
+    if not folder.exists():
+        with atomic(folder) as scratch:
+            make(scratch)
+            (scratch / _SEAL).write_text(_digest(scratch), encoding="ascii")
+    elif not (folder / _SEAL).is_file() or (folder / _SEAL).read_bytes() != _digest(folder).encode():
+        raise gitsource.edited(folder)
+
+
+def _digest(folder: Path) -> str:
+    files = {path.relative_to(folder).as_posix(): path for path in walk_files(folder) if not path.is_symlink()}
+    kept = sorted(name for name in files if name != _SEAL and "__pycache__" not in name)
+    return short_digest([(name, sha256_of(files[name])) for name in kept])
+
+
+def _make_dependency(tree: DependencyTree, ort: Path, cache: Cache, scratch: Path) -> None:
+    if tree.pin.download:
+        _unpack_part(cache.fetch(tree.pin.download), scratch, tree.pin.folder, tree.pin.keep)
+    else:
+        scratch.mkdir()
+    # CMake skips upstream's patch step for a tree that is handed to it.
+    for patch in tree.pin.patches:
+        try:
+            gitsource.git_in(scratch, "apply", "--ignore-whitespace", str(ort / patch))
+        except ToolError as error:
+            raise ToolError(
+                f"{patch} does not apply to the pinned {tree.name}: {error.message}",
+                "Choose the pin of your source's own release with --ort.",
+            ) from error
+    if tree.pin.cmake:
+        (scratch / "CMakeLists.txt").write_text(tree.pin.cmake, encoding="utf-8")
 
 
 def _unpack_part(archive: Path, destination: Path, folder: str | None, keep: Sequence[str] = ()) -> None:
