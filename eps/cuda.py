@@ -67,6 +67,7 @@ def contribute(context: BuildContext) -> Contribution:
             *(("--enable_cuda_minimal_build",) if minimal else ()),
         ),
         defines={"CMAKE_CUDA_ARCHITECTURES": architectures(options.cuda_archs or DEFAULT_ARCHS[platform.name])},
+        env={"CUDNN_PATH": context.sdk(CUDNN).folder},  # upstream's CMake puts this variable before --cudnn_home
         sdks=(TOOLKIT, CUDNN),
         gib_per_job=0 if minimal else GIB_PER_NVCC_THREAD * threads,
         blockers=(f"CUDA is not cross-compiled: build {platform.name} on an {platform.arch} host.",) if cross else (),

@@ -25,7 +25,7 @@ def contribute(context: BuildContext) -> Contribution:
             *("--android_ndk_path", context.sdk(NDK).folder),
         ),
         # Devices with 16 KB pages do not load libraries aligned to less.
-        defines=recipes.linker_flags("-Wl,-z,max-page-size=16384"),
+        defines=recipes.linker_flags(context, "-Wl,-z,max-page-size=16384"),
         sdks=(ANDROID_SDK, NDK),
     )
 

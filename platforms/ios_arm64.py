@@ -22,5 +22,5 @@ PLATFORM = Platform(
     build_hosts=("macos",),
     contribute=contribute,
     artifacts=(ArtifactRule("onnxruntime.framework"),),
-    binary_folder="{config}/{config}-iphoneos",
+    xcode_suffix="-iphoneos",
 )

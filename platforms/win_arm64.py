@@ -9,5 +9,4 @@ PLATFORM = Platform(
     build_hosts=("windows",),
     contribute=recipes.windows,
     artifacts=recipes.WINDOWS_ARTIFACTS,
-    binary_folder="{config}/{config}",
 )

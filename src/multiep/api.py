@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from multiep import console
 from multiep.errors import CheckError, MultiepError, ToolError, UsageError
 from multiep.host import detect_host
 from multiep.options import BuildOptions
@@ -52,6 +53,8 @@ def plan(target: str, *, ort: str | None = None, options: BuildOptions | None = 
     # The first plan says which SDKs to look for; the second uses those that were found.
     draft = plan_build(parsed, name, pin, host, chosen, cache_root())
     if host.os not in parsed.platform.build_hosts:
+        if chosen.sdks or chosen.source:
+            console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
         return draft
     return plan_build(parsed, name, pin, replace(host, sdks=find_sdks(draft)), chosen, cache_root())
 

@@ -62,6 +62,7 @@ class BuildContext:
     pin: OrtPin
     host: Host
     options: BuildOptions
+    config: str
 
     def sdk(self, sdk: Sdk) -> InstalledSdk:
         """The installed SDK, or a placeholder, so that a plan exists without it."""
@@ -74,6 +75,7 @@ class Contribution:
 
     flags: tuple[str, ...] = ()
     defines: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
     sdks: tuple[Sdk, ...] = ()
     programs: tuple[str, ...] = ()  # must be on PATH
     gib_per_job: float = 0  # peak memory of one compile job
@@ -89,7 +91,7 @@ class Platform:
     build_hosts: tuple[str, ...]
     contribute: Callable[[BuildContext], Contribution]
     artifacts: tuple[ArtifactRule, ...]
-    binary_folder: str = "{config}"  # below upstream's build folder
+    xcode_suffix: str = ""  # what Xcode appends to the configuration's folder
 
     def library(self, stem: str) -> str:
         return {"pe": "{}.dll", "elf": "lib{}.so", "macho": "lib{}.dylib"}[self.format].format(stem)

@@ -1,12 +1,20 @@
 """What a user may choose for a source build."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from multiep.errors import UsageError
 
 CONFIGS = ("Release", "RelWithDebInfo", "MinSizeRel", "Debug")
+
+# multiep must know these, to find the libraries afterwards and to count memory.
+_OWN_FLAGS = {
+    "--config": "--config",
+    "--build_dir": "--build-dir",
+    "--parallel": "--parallel",
+    "--nvcc_threads": "--nvcc-threads",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +40,9 @@ class BuildOptions:
         for flag, count in (("--parallel", self.parallel), ("--nvcc-threads", self.nvcc_threads)):
             if count is not None and count < 1:
                 raise UsageError(f"{flag} must be 1 or more, not {count}.", "Leave it out to have it chosen for you.")
+        for flag in (word.partition("=")[0] for word in self.upstream_flags):
+            if flag in _OWN_FLAGS:
+                raise UsageError(f"{flag} cannot be passed to upstream.", f"Give {_OWN_FLAGS[flag]} before the `--`.")
         if self.source and (self.repo or self.ref):
             raise UsageError(
                 "--source cannot go with --repo or --ref: your tree is built as it stands.",
@@ -41,3 +52,12 @@ class BuildOptions:
             # git would read a leading dash as an option, and some of its options run programs.
             if value is not None and (not value or value.startswith("-")):
                 raise UsageError(f"'{value}' is not a value for {flag}.", "It cannot be empty or start with '-'.")
+
+
+def merge_defines(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Later values win, except that compiler and linker flags add up."""
+    merged: dict[str, str] = {}
+    for name, value in pairs:
+        adds_up = name in merged and name.startswith("CMAKE_") and "_FLAGS" in name
+        merged[name] = f"{merged[name]} {value}" if adds_up else value
+    return merged

@@ -77,7 +77,7 @@ class Outcome:
 
 
 def run_build(plan: Plan, delivery: Delivery, pins: PinStore, cache: Cache) -> Outcome:
-    preflight(plan)
+    preflight(plan, delivery.layout.root, offline=cache.offline)
     for departure in plan.pin.departures:
         console.step(f"note: {departure}")
     with locked(plan.build_folder), source_ready(plan.source, plan.dependencies, cache) as source:

@@ -12,9 +12,12 @@ LINUX_ARTIFACTS = (ArtifactRule("libonnxruntime.so.1*", link="libonnxruntime.so"
 _PROTOC = Sdk(name="protoc", title="A host protoc 3.21", markers=("bin/protoc",), folders=("/usr", "/usr/local"))
 
 
-def linker_flags(flags: str) -> dict[str, str]:
-    """The core is a shared library to CMake, and the providers are modules."""
-    return {"CMAKE_SHARED_LINKER_FLAGS": flags, "CMAKE_MODULE_LINKER_FLAGS": flags}
+def linker_flags(context: BuildContext, flags: str) -> dict[str, str]:
+    """For the core, a shared library to CMake, and for the providers, which are modules.
+
+    In the configuration's own variables: the general ones would displace LDFLAGS and the toolchain's flags.
+    """
+    return {f"CMAKE_{kind}_LINKER_FLAGS_{context.config.upper()}": flags for kind in ("SHARED", "MODULE")}
 
 
 def windows(context: BuildContext) -> Contribution:
@@ -24,7 +27,7 @@ def windows(context: BuildContext) -> Contribution:
     if wanted == "arm64" and host != "arm64":
         flags += ("--arm64",)
     if wanted == "x64" and host != "x64":
-        return Contribution(flags=flags, blockers=("Upstream builds win-x64 only under an x64 Python.",))
+        return Contribution(flags=flags, blockers=("Upstream builds win-x64 only on an x64 machine.",))
     return Contribution(flags=flags)
 
 
@@ -32,7 +35,7 @@ def linux(context: BuildContext, *, processor: str) -> Contribution:
     flags: tuple[str, ...] = ("--cmake_generator", "Ninja")
     defines = {
         # MLAS's assembly files ask for an executable stack, which glibc 2.41 refuses to grant.
-        **linker_flags("-Wl,-z,noexecstack"),
+        **linker_flags(context, "-Wl,-z,noexecstack"),
         # Left alone, CMake puts the SDKs' absolute folders in RUNPATH.
         "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
         "CMAKE_INSTALL_RPATH": "$ORIGIN",

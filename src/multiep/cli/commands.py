@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from multiep import api
 from multiep.errors import UsageError
+from multiep.options import merge_defines
 
 
 class Result(Protocol):
@@ -21,7 +22,7 @@ def _options(given: Namespace) -> api.BuildOptions:
         parallel=given.parallel,
         nvcc_threads=given.nvcc_threads,
         cuda_archs=given.cuda_archs,
-        defines=dict(given.define),
+        defines=merge_defines(given.define),
         upstream_flags=given.upstream_flags,
         sdks={name: Path(folder) for name, folder in given.sdk},
         repo=given.repo,

@@ -1,6 +1,7 @@
 """Refuses a build that cannot work, before anything is downloaded."""
 
 import shutil
+from pathlib import Path
 
 from multiep import console
 from multiep.acquire.source import version_of
@@ -11,11 +12,18 @@ from multiep.plan.build import Plan
 from multiep.plan.sources import LocalTree
 
 
-def preflight(plan: Plan) -> None:
+def preflight(plan: Plan, output: Path, *, offline: bool) -> None:
     if plan.blockers:
         raise UsageError("\n".join(plan.blockers), f"`multiep plan {plan.target.name}` prints the command on any host.")
     if isinstance(plan.source, LocalTree):
         version_of(plan.source.folder)
+        for flag, folder in (("--build-dir", plan.build_folder), ("--out", output)):
+            if folder.resolve().is_relative_to(plan.source.folder.resolve()):
+                raise UsageError(
+                    f"{folder.parent} lies inside your source tree.", f"Name a folder outside it with {flag}."
+                )
+    if offline and not plan.dependencies:
+        console.warn("--offline does not reach upstream's CMake, which downloads the dependencies that it lacks.")
     problems = [f"{program} is not on PATH. Install it." for program in plan.programs if not shutil.which(program)]
     problems += [problem for sdk in plan.sdks if (problem := _sdk_problem(plan, sdk))]
     if problems:

@@ -40,7 +40,7 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Path:
     started = time.monotonic()
     with log_path.open("a", encoding="utf-8", buffering=1) as log:
         log.write(f"{shlex.join(plan.command)}\n")
-        with running(plan.command, cwd=plan.build_folder, env=environment) as child:
+        with running(plan.command, env=environment) as child:
             excerpt = _follow(child.stdout or (), log.write)
     if child.returncode:
         raise ToolError(
@@ -68,7 +68,7 @@ def toolchain_of(plan: Plan) -> dict[str, str]:
 def _forget_other_settings(plan: Plan, tools: Sequence[Path]) -> None:
     """CMake remembers a define that is no longer given. Without its cache it does not, and the objects stay."""
     folder = plan.build_folder / plan.config
-    record, settings = folder / "multiep-settings.json", [*plan.flags, *map(str, tools)]
+    record, settings = folder / "multiep-settings.json", [*plan.flags, *plan.variables.values(), *map(str, tools)]
     if not record.is_file() or json.loads(record.read_text(encoding="utf-8")) != settings:
         (folder / "CMakeCache.txt").unlink(missing_ok=True)
         write_json(record, settings)

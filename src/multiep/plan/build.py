@@ -2,15 +2,16 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from multiep.declare import OS_TITLES, BuildContext, Contribution, Sdk
 from multiep.files import short_digest
 from multiep.host import Host
-from multiep.options import BuildOptions
+from multiep.options import BuildOptions, merge_defines
 from multiep.pins.model import OrtPin
 from multiep.plan.sources import DependencyTree, GitTree, SourceTree, dependency_trees, source_tree
 from multiep.target import Target
@@ -31,9 +32,10 @@ class Plan:
     build_folder: Path
     script: str
     build_folder_argument: str
-    flags: tuple[str, ...]  # those that shape the result; phases and job counts are not among them
+    # What shapes the result. Phases and job counts do not, so `command` and `env` add them.
+    flags: tuple[str, ...]
+    variables: Mapping[str, str]
     jobs: int
-    env: Mapping[str, str]
     sdks: tuple[Sdk, ...]
     programs: tuple[str, ...]
     blockers: tuple[str, ...]
@@ -45,8 +47,21 @@ class Plan:
         return [*head, *phases, "--parallel", str(self.jobs), *self.flags]
 
     @property
+    def env(self) -> dict[str, str]:
+        # For one job upstream passes no -j at all, and Ninja then takes every processor.
+        one_job = {"CMAKE_BUILD_PARALLEL_LEVEL": "1"} if self.jobs == 1 else {}
+        # No __pycache__ in the source tree, and log lines as they happen.
+        return {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", **one_job, **self.variables}
+
+    @property
     def binary_folder(self) -> Path:
-        return self.build_folder / self.target.platform.binary_folder.format(config=self.config)
+        """Some generators add a folder for the configuration, and the user's flags may choose another one."""
+        words = [word for flag in self.flags for word in flag.split("=", 1)]
+        generator = [after for word, after in pairwise(words) if word == "--cmake_generator"][-1]
+        folder = self.build_folder / self.config
+        if generator == "Xcode":
+            return folder / (self.config + self.target.platform.xcode_suffix)
+        return folder / self.config if generator.startswith(("Visual Studio", "Ninja Multi")) else folder
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -54,7 +69,7 @@ class Plan:
             "target": self.target.name,
             "ort": self.ort,
             "command": self.command,
-            "env": dict(self.env),
+            "env": self.env,
             "artifacts": [rule.pattern for rule in self.target.artifacts if rule.role == "library"],
             "extras": [rule.pattern for rule in self.target.artifacts if rule.role != "library"],
             "host": self.host.platform,
@@ -106,9 +121,9 @@ def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: Build
         needed = target.platform.build_hosts[0]
         host = Host(os=needed, arch="arm64" if needed == "macos" else "x64")
 
-    context = BuildContext(target=target, pin=pin, host=host, options=options)
-    parts = [target.platform.contribute(context), *(ep.contribute(context) for ep in target.providers)]
     builds, config = options.build_dir or Path("build"), options.config or "Release"
+    context = BuildContext(target=target, pin=pin, host=host, options=options, config=config)
+    parts = [target.platform.contribute(context), *(ep.contribute(context) for ep in target.providers)]
     source = source_tree(ort, pin, options, cache=cache, builds=builds)
     dependencies = dependency_trees(pin, source, cache=cache)
     # CMake ties a build folder to one source folder.
@@ -118,7 +133,8 @@ def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: Build
         return placeholder if foreign else folder.as_posix()
 
     overrides = {tree.name: shown(tree.folder, f"<{tree.name}>") for tree in dependencies}
-    defines = _merge([_base_defines(overrides), pin.defines, *(part.defines for part in parts), options.defines])
+    layers = [_base_defines(overrides), pin.defines, *(part.defines for part in parts), options.defines]
+    defines = merge_defines(pair for layer in layers for pair in layer.items())
     flags = (
         *("--config", config, "--build_shared_lib", "--skip_tests"),
         # We fetch the submodules ourselves, and never in a user's tree.
@@ -144,14 +160,15 @@ def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: Build
         build_folder_argument=shown(build_folder, "<build>"),
         flags=flags,
         jobs=options.parallel or _jobs(host, parts),
-        # No __pycache__ in the source tree, and log lines as they happen.
-        env={"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"},
+        variables={name: value for part in parts for name, value in part.env.items()},
         sdks=tuple(sdk for part in parts for sdk in part.sdks),
         programs=(
             *(program for part in parts for program in part.programs),
             *(("git",) if isinstance(source, GitTree) or any(tree.pin.patches for tree in dependencies) else ()),
+            # Upstream patches the dependencies that it downloads. On Windows it finds the program inside git.
+            *(() if dependencies or host.os == "windows" else ("patch",)),
         ),
-        blockers=(*blockers, *(blocker for part in parts for blocker in part.blockers)),
+        blockers=(*blockers, *(each for part in parts for each in part.blockers), *_lost_defines(defines, context)),
     )
 
 
@@ -167,13 +184,15 @@ def _base_defines(overrides: Mapping[str, str]) -> dict[str, str]:
     return defines | {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": folder for name, folder in overrides.items()}
 
 
-def _merge(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """Later values win, except that compiler and linker flags add up."""
-    merged: dict[str, str] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            merged[name] = f"{merged[name]} {value}" if name in merged and name.endswith("_FLAGS") else value
-    return merged
+def _lost_defines(defines: Mapping[str, str], context: BuildContext) -> list[str]:
+    hardened = "--use_binskim_compliant_compile_flags" in context.options.upstream_flags
+    if not hardened and context.target.platform.os != "windows":
+        return []
+    fix = "Leave that flag out." if hardened else "Put those options in the CL environment variable."
+    when = "With its BinSkim flag" if hardened else "On Windows"
+    return [
+        f"{when} upstream overwrites {name}. {fix}" for name in ("CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS") if name in defines
+    ]
 
 
 def _jobs(host: Host, parts: Sequence[Contribution]) -> int:
