@@ -5,9 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from multiep.acquire.cache import Cache
+from multiep.acquire.gitsource import without_password
 from multiep.acquire.source import describe_download
 from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
+
+_PATH = re.compile(
+    r"""
+    (?P<before> (?:^|[=;,\s"']) (?:-[A-Za-z]+|file://)? (?=/[^/\s;,:]+/) | (?=[A-Za-z]:[\\/](?!/)|\\\\\w) )
+    # It may hold spaces, so it runs on to the next option, such as -O2 or /O2.
+    (?: (?![ ,]-|\ /\w+(?![\w/])) [^;"'] )+
+    """,
+    re.VERBOSE,
+)
 
 
 def of_bundle(plan: BundlePlan, cache: Cache) -> dict[str, Any]:
@@ -47,8 +57,7 @@ def of_build(plan: Plan, source: Mapping[str, Any], toolchain: Mapping[str, str]
 
 
 def without_paths(text: str, folders: Mapping[str, str]) -> str:
-    """Put each known folder's name in its place, and `<path>` in that of any other absolute path."""
+    """Put each known folder's name in its place and `<path>` in that of other absolute paths, and drop passwords."""
     for name, folder in sorted(folders.items(), key=lambda item: -len(item[1])):
         text = re.sub(rf"(?<![\w>/]){re.escape(folder)}(?![^/\\])", f"<{name}>", text)
-    # Paths only: not MSVC's /O2, and not the // of an address. One may hold spaces, so it runs to the next flag.
-    return re.sub(r"(^|file://|[=;,\s]|-[IL])(/[^/\s;,]+/|[A-Za-z]:[\\/])(?:(?![ ,]-)[^;])*", r"\1<path>", text)
+    return _PATH.sub(r"\g<before><path>", without_password(text))

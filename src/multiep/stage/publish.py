@@ -9,7 +9,7 @@ from pathlib import Path
 
 from multiep import console
 from multiep.errors import CheckError, UsageError
-from multiep.files import locked, remove, walk_files, write_json
+from multiep.files import locked, remove, sha256_of, walk_files, write_json
 from multiep.stage.layout import Layout
 
 _SET_ASIDE = "set-aside"
@@ -40,7 +40,7 @@ def fresh_output(final: Layout) -> Iterator[Layout]:
         except BaseException:
             remove(fresh.root)
             raise
-        created = [path.relative_to(fresh.root).as_posix() for path in walk_files(fresh.root)]
+        created = {path.relative_to(fresh.root).as_posix(): _identity(path) for path in walk_files(fresh.root)}
         write_json(fresh.created, {"schema": 1, "files": created})
         if final.root.exists():
             final.root.rename(old.root)
@@ -55,30 +55,42 @@ def _retire(old: Layout, final: Layout) -> None:
     if not final.root.exists():
         old.root.rename(final.root)
         return
-    ours = _created(old)
-    for path in walk_files(old.root):
-        relative = path.relative_to(old.root)
-        if relative.as_posix() in ours:
+    ours, present = _created(old), set(walk_files(old.root))
+    for name, identity in ours.items():
+        path = old.root / name
+        # One that was changed since, as by code signing, is no longer ours.
+        if path in present and _identity(path) == identity:
             path.unlink()
-        elif not (ours and path == old.created):
-            _carry_over(path, final.root / relative, final)
-    remove(old.root)
+    if ours:
+        old.created.unlink()
+    our_folders = {folder for name in ours for folder in (old.root / name).parents}
+    _carry_over(old.root, final.root, final, our_folders)
 
 
-def _created(layout: Layout) -> set[str]:
+def _identity(path: Path) -> str:
+    return f"link to {path.readlink()}" if path.is_symlink() else sha256_of(path)
+
+
+def _created(layout: Layout) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):  # with no list, nothing counts as ours
-        return set(json.loads(layout.created.read_text(encoding="utf-8"))["files"])
-    return set()
+        return dict(json.loads(layout.created.read_text(encoding="utf-8"))["files"])
+    return {}
 
 
-def _carry_over(path: Path, destination: Path, final: Layout) -> None:
-    """The library folders hold what was verified and nothing else, so a stranger's file cannot stay in them."""
-    in_bundle = destination.is_relative_to(final.runtime) or destination.is_relative_to(final.native)
-    blocked = any(not folder.is_dir() and os.path.lexists(folder) for folder in destination.parents)
-    if in_bundle or blocked or os.path.lexists(destination):
-        destination = final.root / _SET_ASIDE / destination.relative_to(final.root)
-        while os.path.lexists(destination):
-            destination = destination.with_name(f"{destination.name}~")
-        console.warn(f"multiep did not make {path.name}; it is now {destination}")
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    path.rename(destination)
+def _carry_over(folder: Path, into: Path, final: Layout, our_folders: set[Path]) -> None:
+    """Empty folder and remove it. A folder of the user's own moves whole."""
+    for path in sorted(folder.iterdir()):
+        destination = into / path.name
+        if path.is_dir() and not path.is_symlink() and (path in our_folders or destination.is_dir()):
+            _carry_over(path, destination, final, our_folders)
+            continue
+        # The library folders hold what was verified and nothing else.
+        in_bundle = destination.is_relative_to(final.runtime) or destination.is_relative_to(final.native)
+        if in_bundle or os.path.lexists(destination):
+            destination = final.root / _SET_ASIDE / destination.relative_to(final.root)
+            while os.path.lexists(destination):
+                destination = destination.with_name(f"{destination.name}~")
+            console.warn(f"{path.name} is not as multiep made it, so it is kept as {destination}")
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(destination)
+    folder.rmdir()
