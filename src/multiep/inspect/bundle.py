@@ -8,7 +8,8 @@ from multiep.files import walk_files
 from multiep.inspect.facts import Binary, DamagedError
 from multiep.inspect.readers import read_binary
 
-_LIBRARY_NAME = re.compile(r".*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
+# Not `._name`, in which macOS keeps a file's attributes.
+_LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
 
 
 class Bundle:

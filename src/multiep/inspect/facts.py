@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from multiep.declare import BinaryFormat
+from multiep.declare import BinaryFormat, Platform
 
 ANY_ARCH = "any"  # a .NET assembly for AnyCPU
 
@@ -46,6 +46,21 @@ class Binary:
     @property
     def is_core(self) -> bool:
         return "OrtGetApiBase" in self.exports
+
+    @property
+    def os(self) -> str | None:
+        """Told by the system libraries that it imports; None where they do not say."""
+        names = [each.name for each in self.imports]
+        if self.format == "elf":
+            return "android" if "libc.so" in names else "linux" if "libc.so.6" in names else None
+        if self.format == "macho":
+            # Frameworks have version folders on macOS and none on iOS.
+            frameworks = [name for name in names if name.startswith("/System/")]
+            return None if not frameworks else "macos" if "/Versions/" in frameworks[0] else "ios"
+        return "windows"
+
+    def is_for(self, platform: Platform) -> bool:
+        return self.format == platform.format and platform.arch in self.archs and self.os in (None, platform.os)
 
     def fits(self, other: "Binary") -> bool:
         """Whether one process can hold both."""

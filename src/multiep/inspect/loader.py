@@ -73,8 +73,8 @@ def _elf_candidates(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> lis
     owners = () if importer.runpath else reversed(chain)
     inherited = [folder for owner in owners for entry in owner.rpath for folder in _beside(owner, entry)]
     own = [folder for entry in importer.runpath for folder in _beside(importer, entry)]
-    # Android's loader always searches the application's library folder. Only its C library has no version.
-    android = [importer.path.parent] if Import("libc.so") in importer.imports else []
+    # Android's loader always searches the application's library folder.
+    android = [importer.path.parent] if importer.os == "android" else []
     return [folder / name for folder in (*inherited, *bundle.search_paths, *own, *android)]
 
 

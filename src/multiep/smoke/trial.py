@@ -17,6 +17,7 @@ from multiep.smoke.native import Attempt, attempt
 from multiep.smoke.report import ProviderResult, SmokeResult
 
 DEFAULT_TIMEOUT = 120.0
+_NO_KERNELS = "nodes that are assigned to the default CPU EP"
 _LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
 
 
@@ -61,14 +62,7 @@ def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
 
 
 def _platform_of(core: Binary, host: Host) -> Platform | None:
-    imported = [each.name for each in core.imports]
-    system = {
-        "pe": "windows",
-        "elf": "android" if "libc.so" in imported else "linux",
-        # Frameworks have version folders on macOS and none on iOS.
-        "macho": "ios" if any(re.search(r"\.framework/(?!Versions/)", name) for name in imported) else "macos",
-    }[core.format]
-    fitting = [each for each in registry.platforms().values() if each.os == system and each.arch in core.archs]
+    fitting = filter(core.is_for, registry.platforms().values())
     return min(fitting, key=lambda each: each.name != host.platform, default=None)
 
 
@@ -99,6 +93,8 @@ def _judge(ep: ExecutionProvider, outcome: Attempt, core: Binary, platform: Plat
         return ProviderResult(ep.name, "failed", f"{core.path.name} was built without {ep.title}")
     if ep.no_device and re.search(ep.no_device, outcome.error):
         return ProviderResult(ep.name, "loaded", "this machine has no device or driver for it")
+    if _NO_KERNELS in outcome.error and any(ep.name in other.implies for other in _providers_of(core, platform)):
+        return ProviderResult(ep.name, "loaded", "it is the minimal build, which has no kernels of its own")
     if _LOAD_FAILURE.search(outcome.error) and (absent := _absent_runtimes(ep, outcome.error, core, platform)):
         return ProviderResult(ep.name, "not-run", f"its vendor runtime is absent: {', '.join(absent)}")
     return ProviderResult(ep.name, "failed", f"{outcome.error} (while {outcome.stage})")
