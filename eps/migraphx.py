@@ -20,6 +20,11 @@ EP = ExecutionProvider(
     platforms=("linux-x64",),
     contribute=contribute,
     library="onnxruntime_providers_migraphx",
-    runtimes=(VendorRuntime("ROCm", r"lib(migraphx|amdhip|hip(rtc|blas|fft)|roc(blas|fft|solver|m_|profiler)|miopen|hsa-runtime|amd_comgr).*"),),
+    runtimes=(
+        VendorRuntime(
+            "ROCm",
+            r"lib(migraphx|amdhip|hip(rtc|blas|fft)|roc(blas|fft|solver|m_|profiler)|miopen|hsa-runtime|amd_comgr).*",
+        ),
+    ),
     no_device=r"HIP failure (35|100)\b",
 )

@@ -8,6 +8,7 @@ import pytest
 from rigs import Origin, need
 
 from multiep import api
+from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.cli.main import main
 from multiep.paths import cache_root
 
@@ -21,7 +22,7 @@ def isolated(request, tmp_path, monkeypatch):
     cache = LASTING_CACHE if request.node.get_closest_marker("network") else tmp_path / "cache"
     monkeypatch.setenv("MULTIEP_CACHE", str(cache))
     monkeypatch.setenv("NO_PROXY", ",".join(filter(None, ["127.0.0.1", os.environ.get("NO_PROXY")])))
-    for name in ("SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH", "NOXSESSION"):
+    for name in ("SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH", "NOXSESSION", *REPOSITORY_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
 

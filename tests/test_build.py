@@ -19,7 +19,7 @@ pytestmark = pytest.mark.network
 
 @pytest.fixture
 def tree(tmp_path, bundled, monkeypatch):
-    need_linux_x64("c++")
+    need_linux_x64("c++", "patch")
     monkeypatch.setenv("STAND_IN_CORE", str(bundled("linux-x64") / "onnxruntime-runtime/libonnxruntime.so.1"))
     folder = tmp_path / "my ort"
     for name in (
@@ -59,6 +59,14 @@ def test_a_users_dirty_tree_is_built_and_left_untouched(cli, tree, tmp_path):
     log = Path(result.json["log"]).read_text()
     assert f"cmake is {cache_root()}/tools/cmake-" in log
     assert f"ninja is {cache_root()}/tools/ninja-" in log
+
+
+def test_nothing_is_written_inside_a_users_tree(cli, tree, monkeypatch):
+    before = snapshot(tree)
+    monkeypatch.chdir(tree)
+    result = cli("build", "linux-x64", "--source", ".")
+    assert (result.code, "--build-dir" in result.err) == (2, True)
+    assert snapshot(tree) == before
 
 
 def test_a_forks_branch(cli, tree):
@@ -101,7 +109,7 @@ def test_a_rule_that_matches_nothing_is_an_error(cli, tree):
     result = cli("build", "linux-x64", "--source", tree, "--", "--stand_in", "nothing")
     assert result.code == 3
     assert "No file matches libonnxruntime.so" in result.err
-    assert not list(Path("outputs").iterdir())
+    assert not Path("outputs/linux-x64").exists()
 
 
 @pytest.mark.parametrize(

@@ -68,12 +68,13 @@ def test_a_failed_run_leaves_the_earlier_output_whole(cli, monkeypatch):
         raise OSError(28, "No space left on device")
 
     assert cli("bundle", "linux-arm64").code == 0
-    before = snapshot(Path("outputs"))
+    before = snapshot(Path("outputs/linux-arm64"))
     monkeypatch.setattr(pipeline, "write_packages", disk_full)
     result = cli("bundle", "linux-arm64")
     assert result.code == 3
     assert "No space left" in result.err
-    assert snapshot(Path("outputs")) == before
+    assert snapshot(Path("outputs/linux-arm64")) == before
+    assert not Path("outputs/.linux-arm64.staging").exists()
 
 
 @pytest.mark.parametrize(

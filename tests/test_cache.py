@@ -1,3 +1,4 @@
+import io
 import random
 import sys
 import zipfile
@@ -9,8 +10,10 @@ from rigs import ROOT, closed_address, ok
 
 from multiep.acquire import http
 from multiep.acquire.cache import Cache
+from multiep.acquire.source import source_ready
 from multiep.errors import ToolError
 from multiep.paths import cache_root
+from multiep.plan.sources import ArchiveTree
 
 CONTENT = random.Random(1).randbytes(1 << 20)
 
@@ -22,7 +25,7 @@ def cache(monkeypatch):
 
 
 def kept(cache):
-    return [path.name for path in (cache.root / "downloads").rglob("*") if path.is_file()]
+    return [path.name for path in (cache.root / "downloads").rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 def leave_partial(cache, download, content):
@@ -104,6 +107,37 @@ def test_a_file_with_no_hash_is_held_to_its_first_download(cache, origin, capsys
     origin.offer("a.zip", b"something else")
     with pytest.raises(ToolError, match="differs from its first download"):
         cache.fetch(download)
+
+
+@pytest.mark.parametrize(("content", "size"), [(b"\n<html>Sign in</html>", None), (b"PK too short", 999)])
+def test_a_sign_in_page_is_not_recorded_as_the_file(cache, origin, content, size):
+    download = origin.offer("a.zip", content, hash="none", sha256=None, size=size)
+    with pytest.raises(ToolError, match="web page"):
+        cache.fetch(download)
+    assert (kept(cache), cache.sha256(download)) == ([], None)
+
+
+def test_a_file_with_no_hash_that_was_put_in_place_is_never_overwritten(cache, origin):
+    download = origin.offer("a.zip", CONTENT, hash="none", sha256=None)
+    cache.fetch(download).write_bytes(b"the user's own")
+    with pytest.raises(ToolError, match="differs from its first download"):
+        cache.fetch(download)
+    assert cache.path_of(download).read_bytes() == b"the user's own"
+
+
+def test_an_edit_to_an_unpacked_source_is_neither_built_nor_lost(cache, origin, tmp_path):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("ort/VERSION_NUMBER", "1.0.0")
+        archive.writestr("ort/tools/ci_build/build.py", "")
+    tree = ArchiveTree(tmp_path / "tree", origin.offer("ort.zip", content.getvalue()))
+    for _ in range(2):
+        with source_ready(tree, (), cache) as source:
+            assert source["version"] == "1.0.0"
+    (tree.folder / "VERSION_NUMBER").write_text("1.0.1")
+    with pytest.raises(ToolError, match="was changed"), source_ready(tree, (), cache):
+        pass
+    assert (tree.folder / "VERSION_NUMBER").read_text() == "1.0.1"
 
 
 def test_several_processes_download_once(cache, origin):

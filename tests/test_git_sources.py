@@ -1,5 +1,5 @@
 import pytest
-from rigs import closed_address, commit_all, git
+from rigs import closed_address, commit_all, git, snapshot
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.gitsource import check_out
@@ -86,6 +86,23 @@ def test_submodules_come_too(upstream, tmp_path, monkeypatch):
     git(upstream.repo, "submodule", "add", "../inner", "external")
     upstream.get("main", commit_all(upstream.repo))
     assert (upstream.checkout / "external/header.h").read_text() == "inner"
+
+
+def test_an_unreachable_submodule_is_only_a_warning(upstream, capsys):
+    (upstream.repo / ".gitmodules").write_text(f'[submodule "x"]\npath = x\nurl = {closed_address()}/x.git\n')
+    git(upstream.repo, "add", ".gitmodules")
+    git(upstream.repo, "update-index", "--add", "--cacheinfo", f"160000,{upstream.tip},x")
+    git(upstream.repo, "commit", "--message=submodule")
+    assert upstream.get("main", moves=True) == upstream.get("main", moves=True, offline=True)
+    assert "going on without the submodules" in capsys.readouterr().err
+
+
+def test_inside_a_git_hook_the_users_repository_is_left_alone(upstream, monkeypatch):
+    before = snapshot(upstream.repo)
+    monkeypatch.setenv("GIT_DIR", str(upstream.repo / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(upstream.repo / ".git/index"))
+    assert upstream.get("v1", upstream.tagged) == upstream.tagged
+    assert snapshot(upstream.repo) == before
 
 
 def test_an_unknown_ref_is_named(upstream):

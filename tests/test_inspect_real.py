@@ -102,6 +102,7 @@ def test_the_label_must_match_the_contents(libraries):
     assert found(folder, target="win-x64-cuda") == [("missing-provider", "onnxruntime.dll")]
     assert found(libraries("win-x64"), target="win-x64-dml") == [("missing-provider", "onnxruntime.dll")]
     assert {code for code, _ in found(folder, target="win-arm64-dml")} == {"wrong-platform"}
+    assert found(libraries("linux-arm64"), target="android-arm64") == [("wrong-platform", "libonnxruntime.so.1")]
     assert found(folder / "DirectML.dll", target="win-x64") == [("missing-core", ".")]
 
 

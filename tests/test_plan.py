@@ -93,9 +93,34 @@ def test_flags_pass_through(cli):
     assert command[-2:] == ["--enable_lto", "--json"]
 
 
-def test_a_users_linker_flags_add_to_ours():
-    command = plan("linux-x64", defines={"CMAKE_SHARED_LINKER_FLAGS": "-s"}).command
-    assert "CMAKE_SHARED_LINKER_FLAGS=-Wl,-z,noexecstack -s" in command
+def test_a_users_linker_flags_add_to_ours(cli):
+    name = "CMAKE_SHARED_LINKER_FLAGS_RELEASE"
+    command = cli("plan", "linux-x64", f"-D{name}=-s", f"-D{name}=-g", "--json").json["command"]
+    assert f"{name}=-Wl,-z,noexecstack -s -g" in command
+
+
+def test_a_define_that_upstream_would_overwrite_is_refused():
+    assert "CL environment" in plan("win-x64", WINDOWS, defines={"CMAKE_CXX_FLAGS": "/x"}).blockers[0]
+    assert not plan("linux-x64", defines={"CMAKE_CXX_FLAGS": "-x"}).blockers
+
+
+def test_one_job_is_enforced_although_upstream_passes_no_limit_for_it():
+    assert plan("linux-x64", parallel=1).env["CMAKE_BUILD_PARALLEL_LEVEL"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "folder"),
+    [
+        ("linux-x64", (), "Release"),
+        ("win-x64", (), "Release/Release"),
+        ("win-x64", ("--cmake_generator", "Ninja"), "Release"),
+        ("osx-arm64", ("--cmake_generator=Xcode",), "Release/Release"),
+        ("ios-arm64", (), "Release/Release-iphoneos"),
+    ],
+)
+def test_the_libraries_folder_follows_the_generator(target, flags, folder):
+    planned = plan(target, upstream_flags=flags)
+    assert planned.binary_folder == planned.build_folder / folder
 
 
 def test_openvinos_old_string_abi_reaches_every_file():
@@ -122,6 +147,7 @@ def test_each_source_has_a_build_folder_of_its_own():
         (["--parallel", "many"], "--parallel"),
         (["--config", "Fast"], "RelWithDebInfo"),
         (["--cuda-archs", "86,ampere"], "'ampere'"),
+        (["--", "--build_dir=x"], "Give --build-dir before"),
         (["-D", "NOVALUE"], "NAME=VALUE"),
         (["--ort", "9.9"], "1.21.0-debian"),
         (["--ort", "../cmake/3.31.10"], "There is no ort pin"),

@@ -3,12 +3,13 @@ import shutil
 import pytest
 from rigs import compile_library, need_linux_x64
 
-from multiep import api
+from multiep import api, registry
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpack import unpack
 from multiep.paths import cache_root
 from multiep.pins.store import PinStore
-from multiep.smoke import model
+from multiep.smoke import model, trial
+from multiep.smoke.native import Attempt
 
 OPENVINO = ("linux-x64-openvino", "1.24.1")
 
@@ -80,6 +81,24 @@ def test_a_broken_provider_is_a_failure_even_without_its_runtime(libraries):
     folder = libraries(*OPENVINO)
     (folder / "libonnxruntime_providers_openvino.so").write_bytes(b"")
     assert states(api.smoke(folder, eps=["openvino"])) == {"openvino": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("beside", "error", "state"),
+    [
+        ([], "CUDA failure 35: CUDA driver version is insufficient", "loaded"),
+        ([], "CUDA failure 209: no kernel image is available", "failed"),
+        (["tensorrt"], "graph nodes that are assigned to the default CPU EP", "loaded"),
+        ([], "graph nodes that are assigned to the default CPU EP", "failed"),
+    ],
+)
+def test_what_cudas_errors_prove(tmp_path, monkeypatch, beside, error, state):
+    exports = ["OrtGetApiBase", *(registry.providers()[name].export for name in ("cuda", "tensorrt"))]
+    compile_library(tmp_path / "libonnxruntime.so", code="".join(f"void {name}(void) {{}}" for name in exports))
+    for name in ("cuda", *beside):
+        compile_library(tmp_path / f"libonnxruntime_providers_{name}.so")
+    monkeypatch.setattr(trial, "attempt", lambda *arguments: Attempt(error=error))
+    assert states(api.smoke(tmp_path, eps=["cuda"])) == {"cuda": state}
 
 
 @pytest.mark.network

@@ -28,7 +28,11 @@ def deliver(final, name):
 
 
 def listing(final):
-    return {path.relative_to(final.root).as_posix() for path in walk_files(final.root.parent) if path != final.created}
+    return {
+        path.relative_to(final.root).as_posix()
+        for path in walk_files(final.root.parent)
+        if path != final.created and path.suffix != ".lock"
+    }
 
 
 def test_our_old_files_go_and_the_users_stay(final):
@@ -43,6 +47,15 @@ def test_our_old_files_go_and_the_users_stay(final):
         "runtimes/win-x64/native/new.dll",
         "set-aside/runtimes/win-x64/native/theirs.dll",
     }
+
+
+def test_a_users_folder_moves_whole_and_a_file_that_they_signed_is_kept(final):
+    deliver(final, "a.dll")
+    (final.root / ".git/refs").mkdir(parents=True)
+    put(final.native / "a.dll", "signed")
+    deliver(final, "a.dll")
+    assert (final.root / ".git/refs").is_dir()
+    assert (final.root / "set-aside/runtimes/win-x64/native/a.dll").read_text() == "signed"
 
 
 def test_nothing_is_deleted_from_a_folder_that_we_never_made(final):
@@ -87,6 +100,10 @@ def test_a_rule_for_a_folder_takes_all_below_it(final, tmp_path):
         ("A=/opt/my sdk2/x", "A=<path>"),
         ("A=-I/home/me/inc -O2", "A=-I<path> -O2"),
         ("A=C:\\Users\\me;D:/x", "A=<path>;<path>"),
+        ('A=-isystem/home/me/x -DB="/home/me/y"', 'A=-isystem<path> -DB="<path>"'),
+        ("A=/IC:\\my inc /O2 /LIBPATH:\\\\server\\lib", "A=/I<path> /O2 /LIBPATH:<path>"),
+        ("A=https://me:token@example.invalid/a", "A=https://example.invalid/a"),
+        ("file:///home/me/ort", "file://<path>"),
         ("A=/O2 /GL", "A=/O2 /GL"),
         ("https://example.invalid/a/b", "https://example.invalid/a/b"),
     ],

@@ -69,7 +69,8 @@ def against_target(bundle: Bundle, target: Target) -> Iterator[Finding]:
     native = [binary for binary in bundle.binaries if binary.arch != ANY_ARCH]
     foreign = [each for each in native if not each.is_for(platform)]
     for binary in foreign:
-        message = f"{binary.path.name} is {binary.os or binary.format} code for {binary.arch}, which {platform.name} cannot load."
+        kind = f"{binary.os or binary.format} code for {binary.arch}"
+        message = f"{binary.path.name} is {kind}, which {platform.name} cannot load."
         yield Finding("wrong-platform", bundle.label(binary.path), message, f"Use its {platform.name} build.")
 
     cores = [binary for binary in native if binary.is_core]

@@ -12,7 +12,7 @@ from multiep.plan.bundle import BundlePlan
 
 _PATH = re.compile(
     r"""
-    (?P<before> (?:^|[=;,\s"']) (?:-[A-Za-z]+|file://)? (?=/[^/\s;,:]+/) | (?=[A-Za-z]:[\\/](?!/)|\\\\\w) )
+    (?P<before> (?:^|[=;,\s"']) (?:-[A-Za-z]+|file://)? (?=/[^/\s;,:]+/) | (?=[A-Za-z]:[\\/](?![\\/])|\\\\\w) )
     # It may hold spaces, so it runs on to the next option, such as -O2 or /O2.
     (?: (?![ ,]-|\ /\w+(?![\w/])) [^;"'] )+
     """,
