@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from rigs import ROOT, commit_all, git, need_linux_x64, ok, run
+from rigs import ROOT, closed_address, commit_all, git, need_linux_x64, ok, run
 
 from multiep import api
 from multiep.cli.parser import COMMANDS
@@ -43,6 +43,13 @@ def test_nox_explains_an_illegal_target():
     done = nox("-s", "build-win-x64-cdua")
     assert done.returncode == 2
     assert "Nearest legal target: win-x64-cuda" in done.stderr
+
+
+def test_nox_shows_no_librarys_debug_log():
+    need_linux_x64("c++", "git", "patch")
+    done = nox("-s", "build-linux-x64", "--", "--repo", closed_address().replace("//", "//me:secret@"))
+    assert (done.returncode, "Cannot reach" in done.stderr) == (3, True)
+    assert "secret" not in done.stderr
 
 
 @pytest.mark.network

@@ -1,6 +1,7 @@
 """nox sessions. Any noxfile can have them: `from multiep.sessions import register; register()`."""
 
 import contextlib
+import logging
 import os
 import re
 import sys
@@ -34,6 +35,9 @@ def _register(name: str) -> None:
     command, _, target = name.lower().partition("-")
 
     def run(session: nox.Session) -> None:
+        # nox shows every logger's debug lines, and those of git hold whole addresses, passwords included.
+        for library in ("git", "urllib3", "filelock"):
+            logging.getLogger(library).setLevel(logging.WARNING)
         # nox has moved to the noxfile's folder, and the user's paths count from where they are.
         with contextlib.chdir(session.invoked_from):
             code = main([command, target, *session.posargs])
