@@ -114,6 +114,7 @@ def test_asking_for_a_provider_that_is_not_there_fails(cli, bundled):
     [
         ("*(volatile int *)0 = 1;", "crashed (Segmentation fault) while loading the library"),
         ("for (;;) sleep(1);", "hung for 2 s while loading the library"),
+        ("if (!fork()) sleep(4); _exit(0);", "the process ended while loading the library"),  # its helper lives on
         ("_exit(0);", "the process ended while loading the library"),
         (
             'write(2, "out of luck", 11); _exit(7);',

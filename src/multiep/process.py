@@ -1,9 +1,12 @@
 """Child processes that do not outlive the step that started them."""
 
+import queue
 import subprocess
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 
 def output_of(command: Sequence[str], timeout: float = 30) -> str:
@@ -12,15 +15,19 @@ def output_of(command: Sequence[str], timeout: float = 30) -> str:
 
 @contextmanager
 def running(
-    command: Sequence[str], *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+    command: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    log: IO[bytes] | None = None,
 ) -> Iterator["subprocess.Popen[str]"]:
-    """Start command with both of its streams on one text pipe. An exception ends it and all that it started."""
+    """Start command with both its streams in log, or else on one text pipe. An exception ends all that it started."""
     with subprocess.Popen(
         command,
         cwd=cwd,
         env=env,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        stdout=log or subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
@@ -30,6 +37,32 @@ def running(
         except BaseException:
             end_tree(child.pid)
             raise
+
+
+def lines_of(child: "subprocess.Popen[str]") -> Iterator[str]:
+    """Its output until it has ended. A server that it started, such as MSVC's mspdbsrv, may keep the pipe open."""
+    stream, child.stdout = child.stdout, None  # the thread's to close: closing it under a blocked read would block too
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def pump() -> None:
+        if stream:
+            with stream:
+                for line in stream:
+                    lines.put(line)
+        lines.put(None)
+
+    threading.Thread(target=pump, daemon=True).start()
+    while True:
+        had_ended = child.poll() is not None
+        try:
+            line = lines.get(timeout=1)
+        except queue.Empty:
+            if had_ended:
+                return
+            continue
+        if line is None:
+            return
+        yield line
 
 
 def end_tree(pid: int) -> None:

@@ -12,7 +12,7 @@ from multiep.acquire import http
 from multiep.errors import ToolError
 from multiep.files import remove
 from multiep.pins.model import Download
-from multiep.process import output_of, running
+from multiep.process import lines_of, output_of, running
 
 
 def retrieve(download: Download, partial: Path) -> None:
@@ -82,7 +82,7 @@ def _from_client(client: str, command: list[str], download: Download, partial: P
 def _run_client(command: list[str], folder: Path) -> tuple[int, str]:
     said = []
     with running(command, cwd=folder) as child, console.progress("download", console.megabytes) as advance:
-        for line in child.stdout or ():
+        for line in lines_of(child):
             if match := re.match(r"Progress (\d+) of (\d+)", line):
                 advance(int(match[1]), int(match[2]) or None)
             elif line.strip():

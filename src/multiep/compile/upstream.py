@@ -14,7 +14,7 @@ from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.errors import ToolError
 from multiep.files import write_json
 from multiep.plan.build import Plan
-from multiep.process import running
+from multiep.process import lines_of, running
 
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
 _TROUBLE = re.compile(r"\b(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference")
@@ -41,7 +41,7 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Path:
     with log_path.open("a", encoding="utf-8", buffering=1) as log:
         log.write(f"{shlex.join(plan.command)}\n")
         with running(plan.command, env=environment) as child:
-            excerpt = _follow(child.stdout or (), log.write)
+            excerpt = _follow(lines_of(child), log.write)
     if child.returncode:
         raise ToolError(
             f"Upstream's build.py failed with exit code {child.returncode}:\n{excerpt}",

@@ -55,12 +55,14 @@ def attempt(core: Path, ep: ExecutionProvider, timeout: float) -> Attempt:
 
 def _run(command: list[str], folder: Path, timeout: float) -> tuple[str | None, str]:
     """How the process died, if it did, and the last that it wrote."""
-    with running(command, cwd=folder) as child:
+    # Not a pipe: a helper that a driver starts would inherit it and hold it open after the child has ended.
+    with (folder / "log").open("wb") as file, running(command, cwd=folder, log=file) as child:
         try:
-            said, _ = child.communicate(timeout=timeout)
+            child.wait(timeout)
         except subprocess.TimeoutExpired:
             end_tree(child.pid)
             return f"hung for {timeout:g} s", ""
+    said = (folder / "log").read_text(encoding="utf-8", errors="replace")
     # On Windows ORT logs in UTF-16.
     log = _LOG_DECORATION.sub("", said.replace("\0", "")).strip()[-1500:]
     code = child.returncode
