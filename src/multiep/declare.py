@@ -110,7 +110,9 @@ class ExecutionProvider:
     name: str
     title: str
     export: str  # the core's function that adds it to a session
-    export_argument: int | str = 0  # what the smoke test passes to that function
+    export_argument: int = 0  # what the smoke test passes to that function
+    # A name and options with which the smoke test calls SessionOptionsAppendExecutionProvider instead.
+    append_by_name: tuple[str, Mapping[str, str]] | None = None
     contribute: Callable[[BuildContext], Contribution]
     platforms: tuple[str, ...] | None = None  # None: everywhere
     aliases: tuple[str, ...] = ()

@@ -12,8 +12,8 @@ from ctypes import POINTER, byref, c_char_p, c_float, c_int64, c_size_t, c_uint3
 from pathlib import Path
 from typing import Any
 
-# Places in the OrtApi table, which upstream only ever appends to. All of these are in API version 5.
-API_VERSION = 5
+# Places in the OrtApi table, which upstream only ever appends to. All of these are in API version 12.
+API_VERSION = 12
 SLOTS = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
@@ -33,6 +33,7 @@ SLOTS = {
     "ReleaseValue": 96,
     "ReleaseSessionOptions": 100,
     "AddSessionConfigEntry": 130,
+    "SessionOptionsAppendExecutionProvider": 216,
 }
 LOG_ERRORS_ONLY, FLOAT_TENSOR = 3, 1
 
@@ -77,9 +78,14 @@ def session_options(ort: Ort, job: dict[str, Any]) -> c_void_p:
     ort.call("SetIntraOpNumThreads", options, 1)
     if job["forbid_fallback"]:
         ort.call("AddSessionConfigEntry", options, b"session.disable_cpu_ep_fallback", b"1")
-    append, argument = ort.library[job["export"]], job["export_argument"]
-    append.restype = c_void_p
-    ort.check(append(options, argument.encode() if isinstance(argument, str) else argument))
+    if job["append_by_name"]:
+        name, settings = job["append_by_name"]
+        keys, values = ((c_char_p * len(settings))(*map(str.encode, each)) for each in (settings, settings.values()))
+        ort.call("SessionOptionsAppendExecutionProvider", options, name.encode(), keys, values, c_size_t(len(settings)))
+    else:
+        append = ort.library[job["export"]]
+        append.restype = c_void_p
+        ort.check(append(options, job["export_argument"]))
     return options
 
 

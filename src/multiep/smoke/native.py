@@ -31,6 +31,7 @@ def attempt(core: Path, ep: ExecutionProvider, timeout: float) -> Attempt:
         "library": str(core),
         "export": ep.export,
         "export_argument": ep.export_argument,
+        "append_by_name": ep.append_by_name,
         "forbid_fallback": ep.name != "cpu",
         "model": model.model_bytes().hex(),
         "input_name": model.INPUT_NAME,
