@@ -9,12 +9,7 @@ from multiep.errors import UsageError
 CONFIGS = ("Release", "RelWithDebInfo", "MinSizeRel", "Debug")
 
 # multiep must know these, to find the libraries afterwards and to count memory.
-_OWN_FLAGS = {
-    "--config": "--config",
-    "--build_dir": "--build-dir",
-    "--parallel": "--parallel",
-    "--nvcc_threads": "--nvcc-threads",
-}
+_OWN_FLAGS = ("--config", "--build_dir", "--parallel", "--nvcc_threads")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +37,8 @@ class BuildOptions:
                 raise UsageError(f"{flag} must be 1 or more, not {count}.", "Leave it out to have it chosen for you.")
         for flag in (word.partition("=")[0] for word in self.upstream_flags):
             if flag in _OWN_FLAGS:
-                raise UsageError(f"{flag} cannot be passed to upstream.", f"Give {_OWN_FLAGS[flag]} before the `--`.")
+                ours = flag.replace("_", "-")
+                raise UsageError(f"{flag} cannot be passed to upstream.", f"Give {ours} before the `--`.")
         if self.source and (self.repo or self.ref):
             raise UsageError(
                 "--source cannot go with --repo or --ref: your tree is built as it stands.",

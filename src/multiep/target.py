@@ -17,7 +17,6 @@ _FOREIGN_WORDS = {
     "mac": "osx",
     "darwin": "osx",
     "amd64": "x64",
-    "x86_64": "x64",
     "aarch64": "arm64",
     "gpu": "cuda",
     "rocm": "migraphx",

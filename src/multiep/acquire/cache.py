@@ -93,7 +93,6 @@ class Cache:
 
         size = f" ({console.megabytes(download.size)})" if download.size else ""
         console.step(f"Downloading {download.file_name}{size}")
-        path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.partial")
         if expected is None:
             remove(partial)  # with no hash, nothing would notice a join of two different files
