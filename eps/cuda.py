@@ -3,8 +3,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from multiep import recipes
-from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
 from multiep.errors import UsageError
+from multiep.libnames import LibraryName
 
 # Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
 DEFAULT_ARCHS = {
@@ -74,16 +75,73 @@ def contribute(context: BuildContext) -> Contribution:
     )
 
 
+def toolkit_major(name: LibraryName) -> str | None:
+    """Windows names add the minor version, as in cudart64_110. cuRAND, cuSPARSE and cuSOLVER span toolkits."""
+    if name.major is None or not name.is_of("cudart|cublas(lt)?|cufftw?|nvrtc.*|nvjitlink"):
+        return None
+    return str(int(name.major[:2]) + name.stem.startswith("cufft"))
+
+
+CUDA_RUNTIME = VendorRuntime(
+    "CUDA",
+    r"(lib)?(cudart|cublas|cufft|curand|cusparse|cusolver|nvrtc|nvjitlink).*",
+    release_of=toolkit_major,
+    lead="cudart|nvrtc|nvjitlink",
+    lockstep=("cublas(lt)?",),
+    loads=(
+        RunTimeLoad(by="nvrtc", named="nvrtc-builtins", purpose="every compile"),
+        RunTimeLoad(by="cufft", named="nvjitlink|nvrtc", purpose="kernels that it compiles on demand", optional=True),
+    ),
+)
+CUDNN_RUNTIME = VendorRuntime(
+    "cuDNN",
+    r"(lib)?cudnn.*",
+    release_of=lambda name: name.major,
+    lead="cudnn.*",
+    lockstep=("cudnn.*",),
+    loads=(
+        RunTimeLoad(
+            by="cudnn",
+            major="8",
+            siblings=("cudnn_ops_infer", "cudnn_cnn_infer", "cudnn_adv_infer"),
+            purpose="its operators",
+        ),
+        RunTimeLoad(
+            by="cudnn",
+            major="8",
+            siblings=("cudnn_ops_train", "cudnn_cnn_train", "cudnn_adv_train"),
+            purpose="training",
+            optional=True,
+        ),
+        RunTimeLoad(
+            by="cudnn",
+            major="9",
+            siblings=("cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_adv"),
+            named="cudnn_ext",
+            purpose="its operators",
+        ),
+        RunTimeLoad(
+            by="cudnn_graph",
+            major="9",
+            siblings=("cudnn_heuristic", "cudnn_engines_precompiled", "cudnn_engines_runtime_compiled"),
+            named="cudnn_engines_tensor_ir",
+            purpose="its engines",
+        ),
+        RunTimeLoad(by="cudnn(_graph)?", named="cudnn_.*", purpose="a part that multiep does not know", optional=True),
+        RunTimeLoad(by="cudnn_(adv|ops_infer|engines_precompiled)", named="cublas(lt)?", purpose="matrix products"),
+        RunTimeLoad(by="cudnn_engines_precompiled", named="nvrtc", purpose="fused kernels", optional=True),
+    ),
+)
+
 EP = ExecutionProvider(
     name="cuda",
     title="CUDA",
     export="OrtSessionOptionsAppendExecutionProvider_CUDA",
+    options_api="CUDA",
     platforms=tuple(DEFAULT_ARCHS),
     contribute=contribute,
     library="onnxruntime_providers_cuda",
-    runtimes=(
-        VendorRuntime("CUDA", r"(lib)?(cudart|cublas|cufft|curand|cusparse|cusolver|nvrtc|nvjitlink).*"),
-        VendorRuntime("cuDNN", r"(lib)?cudnn.*"),
-    ),
+    runtimes=(CUDA_RUNTIME, CUDNN_RUNTIME),
+    refused_with=("CUDA", "TensorRT"),  # a core with the generic interface takes both
     no_device=r"CUDA failure (35|100)\b",  # no driver, no device
 )

@@ -3,7 +3,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from multiep import recipes
-from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
+from multiep.libnames import LibraryName
 
 read_version = recipes.version_from("PACKAGE_VERSION_MAJOR", "PACKAGE_VERSION_MINOR", "PACKAGE_VERSION_PATCH")
 
@@ -36,6 +37,29 @@ def contribute(context: BuildContext) -> Contribution:
     return Contribution(flags=("--use_openvino", "CPU"), defines=defines, sdks=(OPENVINO,))
 
 
+def release_of(name: LibraryName) -> str | None:
+    """libopenvino.so.2541 is 2025.4.1. Windows names have no version."""
+    match = re.fullmatch(r"(2[2-9]|[3-9]\d)(\d)(\d)", name.major or "") if name.stem.startswith("openvino") else None
+    return match and "20{}.{}.{}".format(*match.groups())
+
+
+RUNTIME = VendorRuntime(
+    "OpenVINO",
+    r"(lib)?(openvino|tbb|hwloc).*",
+    release_of=release_of,
+    lead="openvino",
+    lockstep=("openvino(_c|_.*_frontend|_.*_plugin)?",),  # the NPU compiler has versions of its own
+    borrowed="tbb.*|hwloc",
+    loads=(
+        RunTimeLoad(by="openvino", any_of=("openvino_onnx_frontend",), purpose="reading models", for_provider=True),
+        RunTimeLoad(
+            by="openvino",
+            any_of=(*(f"openvino_intel_{unit}_plugin" for unit in ("cpu", "gpu", "npu")), "openvino_arm_cpu_plugin"),
+            purpose="running on a device",
+        ),
+    ),
+)
+
 EP = ExecutionProvider(
     name="openvino",
     title="OpenVINO",
@@ -44,5 +68,5 @@ EP = ExecutionProvider(
     platforms=("win-x64", "linux-x64"),
     contribute=contribute,
     library="onnxruntime_providers_openvino",
-    runtimes=(VendorRuntime("OpenVINO", r"(lib)?(openvino|tbb|hwloc).*"),),
+    runtimes=(RUNTIME,),
 )

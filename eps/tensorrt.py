@@ -1,5 +1,5 @@
 from multiep import recipes
-from multiep.declare import BuildContext, Contribution, ExecutionProvider, Sdk, VendorRuntime
+from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
 
 TENSORRT = Sdk(
     name="tensorrt",
@@ -21,15 +21,38 @@ def contribute(context: BuildContext) -> Contribution:
     )
 
 
+# One file up to 10.13 or so; later one for each architecture, and one of PTX for the rest.
+BUILDER_RESOURCES = tuple(
+    f"nvinfer_builder_resource{part}" for part in ("", "_ptx", *(f"_sm{sm}" for sm in (75, 80, 86, 89, 90, 100, 120)))
+)
+RUNTIME = VendorRuntime(
+    "TensorRT",
+    r"(lib)?(nvinfer|nvonnxparser).*",
+    release_of=lambda name: name.major,
+    lead="nvinfer",
+    lockstep=("nvinfer.*|nvonnxparser",),
+    loads=(
+        RunTimeLoad(
+            by="onnxruntime_providers_tensorrt",
+            siblings=("nvinfer_plugin",),
+            like="nvinfer",
+            purpose="TensorRT's own operators",
+        ),
+        RunTimeLoad(by="nvinfer", any_of=BUILDER_RESOURCES, purpose="building engines", optional=True),
+    ),
+)
+
 EP = ExecutionProvider(
     name="tensorrt",
     title="TensorRT",
     aliases=("trt",),
     export="OrtSessionOptionsAppendExecutionProvider_Tensorrt",
+    options_api="TensorRT",
     platforms=("win-x64", "linux-x64", "linux-arm64"),
     implies=("cuda",),
     contribute=contribute,
     library="onnxruntime_providers_tensorrt",
-    runtimes=(VendorRuntime("TensorRT", r"(lib)?(nvinfer|nvonnxparser).*"),),
+    runtimes=(RUNTIME,),
+    refused_with=("TensorRT",),
     no_device=r"CUDA failure (35|100)\b",
 )

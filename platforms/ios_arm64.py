@@ -1,5 +1,7 @@
 from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform
 
+OLDEST_IOS = "15.1"
+
 
 def contribute(context: BuildContext) -> Contribution:
     return Contribution(
@@ -8,7 +10,7 @@ def contribute(context: BuildContext) -> Contribution:
             *("--ios", "--build_apple_framework"),
             *("--apple_sysroot", "iphoneos"),
             *("--osx_arch", "arm64"),
-            *("--apple_deploy_target", "15.1"),
+            *("--apple_deploy_target", OLDEST_IOS),
         ),
         programs=("xcodebuild",),
     )
@@ -23,4 +25,5 @@ PLATFORM = Platform(
     contribute=contribute,
     artifacts=(ArtifactRule("onnxruntime.framework"),),
     xcode_suffix="-iphoneos",
+    floors={"ios": OLDEST_IOS},
 )

@@ -1,7 +1,7 @@
 from functools import partial
 
 from multiep import recipes
-from multiep.declare import Platform
+from multiep.declare import Emulator, Platform
 
 PLATFORM = Platform(
     name="linux-arm64",
@@ -11,4 +11,10 @@ PLATFORM = Platform(
     build_hosts=("linux",),
     contribute=partial(recipes.linux, processor="aarch64"),
     artifacts=recipes.LINUX_ARTIFACTS,
+    emulator=Emulator(
+        name="qemu",
+        programs=("qemu-aarch64", "qemu-aarch64-static"),
+        compiler="aarch64-linux-gnu-gcc",
+        packages="qemu-user g++-aarch64-linux-gnu",
+    ),
 )

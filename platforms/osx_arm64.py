@@ -18,4 +18,5 @@ PLATFORM = Platform(
     build_hosts=("macos",),
     contribute=contribute,
     artifacts=(ArtifactRule("libonnxruntime.1*.dylib", link="libonnxruntime.dylib"),),
+    floors={"macos": "14.0"},
 )

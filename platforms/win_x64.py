@@ -1,5 +1,5 @@
 from multiep import recipes
-from multiep.declare import Platform
+from multiep.declare import Emulator, Platform
 
 PLATFORM = Platform(
     name="win-x64",
@@ -9,4 +9,11 @@ PLATFORM = Platform(
     build_hosts=("windows",),
     contribute=recipes.windows,
     artifacts=recipes.WINDOWS_ARTIFACTS,
+    emulator=Emulator(
+        name="wine",
+        programs=("wine64", "wine"),
+        compiler="x86_64-w64-mingw32-gcc",
+        packages="wine wine64 gcc-mingw-w64-x86-64",
+        host_arch="x64",
+    ),
 )

@@ -6,7 +6,7 @@ Each result has `to_json()`, which gives what `--json` prints. Failures raise a 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -18,10 +18,12 @@ from multiep.options import BuildOptions
 from multiep.paths import absolute, cache_root
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan, plan_build
-from multiep.settings import Settings, load_settings
+from multiep.settings import FILE_NAME, Settings, load_settings
 from multiep.target import Target, parse_provider, parse_target
 
 if TYPE_CHECKING:
+    from multiep.inspect.criteria import Criteria
+    from multiep.inspect.diff import Difference
     from multiep.inspect.report import Inspection
     from multiep.pipeline import Delivery, Outcome
     from multiep.smoke.report import SmokeResult
@@ -34,6 +36,7 @@ __all__ = [
     "UsageError",
     "build",
     "bundle",
+    "diff",
     "inspect",
     "plan",
     "smoke",
@@ -108,26 +111,45 @@ def inspect(
     search_paths: Iterable[_Path] = (),
     self_contained: bool = False,
     ignore: Iterable[str] = (),
+    gpus: Iterable[str] = (),
+    driver: str | None = None,
+    floors: Mapping[str, str] | None = None,
 ) -> Inspection:
     """Audit a library, a folder or an archive; by default the output folder. Findings are results, not exceptions."""
     from multiep.inspect.audit import audit
+    from multiep.nvidia.gpus import parse_driver, parse_gpu
 
-    return audit(
-        _out(None, load_settings()) if path is None else absolute(path),
-        target=None if target is None else parse_target(target),
+    settings, parsed = load_settings(), None if target is None else parse_target(target)
+    standing = _criteria(ignore, floors or {}, settings)
+    criteria = replace(
+        standing,
+        target=parsed,
         search_paths=[absolute(folder) for folder in search_paths],
         self_contained=self_contained,
-        ignore=frozenset(ignore),
+        gpus=sorted({parse_gpu(each) for each in gpus}),
+        driver=None if driver is None else parse_driver(driver),
+        floors={**(parsed.platform.floors if parsed else {}), **standing.floors},
     )
+    return audit(_out(None, settings) if path is None else absolute(path), criteria)
 
 
-def smoke(path: _Path, *, eps: Iterable[str] = (), timeout: float | None = None) -> SmokeResult:
+def diff(old: _Path, new: _Path) -> Difference:
+    """What changed between two libraries, folders or archives."""
+    from multiep.inspect.diff import compare
+
+    return compare(absolute(old), absolute(new))
+
+
+def smoke(
+    path: _Path, *, eps: Iterable[str] = (), timeout: float | None = None, search_paths: Iterable[_Path] = ()
+) -> SmokeResult:
     """Load the core for real and run a model on each EP named, or on all that it has."""
     from multiep.smoke.trial import DEFAULT_TIMEOUT, smoke_test
 
     if timeout is not None and not 0 < timeout < 1e6:
         raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
-    return smoke_test(absolute(path), detect_host(), [parse_provider(name) for name in eps], timeout or DEFAULT_TIMEOUT)
+    chosen, folders = [parse_provider(name) for name in eps], [absolute(folder) for folder in search_paths]
+    return smoke_test(absolute(path), detect_host(), chosen, timeout or DEFAULT_TIMEOUT, folders)
 
 
 def _ort_name(ort: str | None, settings: Settings, pins: PinStore) -> str:
@@ -150,7 +172,19 @@ def _delivery(
     from multiep.stage.layout import Layout
 
     layout = Layout(_out(out, settings) / target.name, target)
-    return Delivery(layout, [*dict.fromkeys(formats)], frozenset(ignore), skip_smoke)
+    return Delivery(layout, [*dict.fromkeys(formats)], _criteria(ignore, {}, settings), skip_smoke)
+
+
+def _criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
+    """Flags add to the waivers of multiep.toml, and replace its floors."""
+    from multiep.inspect.criteria import Criteria, Waiver, parse_floors
+
+    try:
+        waivers = [Waiver(each.code, each.file) for each in settings.waivers]
+        standing = parse_floors(settings.floors.items())
+    except UsageError as error:
+        raise UsageError(f"In {FILE_NAME}: {error.message}", error.fix) from error
+    return Criteria(waivers=[*waivers, *map(Waiver.parse, ignore)], floors=standing | parse_floors(floors.items()))
 
 
 def _completed(options: BuildOptions, settings: Settings) -> BuildOptions:

@@ -20,6 +20,11 @@ def warn(message: str) -> None:
     step(f"warning: {message}")
 
 
+def printable(line: str) -> str:
+    """Names come from others' files, and must not steer the terminal."""
+    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
 def megabytes(size: int) -> str:
     return f"{max(size, 1e5) / 1e6:,.1f} MB"
 

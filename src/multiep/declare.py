@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from multiep.libnames import LibraryName
+
 if TYPE_CHECKING:
     from multiep.host import Host
     from multiep.options import BuildOptions
@@ -83,6 +85,17 @@ class Contribution:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Emulator:
+    """How a Linux host runs another platform's code."""
+
+    name: Literal["wine", "qemu"]
+    programs: tuple[str, ...]  # the first that is on PATH is taken
+    compiler: str  # builds the smoke test's helper
+    packages: str  # what to install on Debian
+    host_arch: str | None = None  # None: any
+
+
+@dataclass(frozen=True, kw_only=True)
 class Platform:
     name: str  # also its .NET runtime identifier
     os: str
@@ -92,9 +105,26 @@ class Platform:
     contribute: Callable[[BuildContext], Contribution]
     artifacts: tuple[ArtifactRule, ...]
     xcode_suffix: str = ""  # what Xcode appends to the configuration's folder
+    floors: Mapping[str, str] = field(default_factory=dict)  # the oldest system that its packages must load on
+    emulator: Emulator | None = None
 
     def library(self, stem: str) -> str:
         return {"pe": "{}.dll", "elf": "lib{}.so", "macho": "lib{}.dylib"}[self.format].format(stem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunTimeLoad:
+    """Libraries that another opens by name, so that no import table shows them. Stems are those of `LibraryName`."""
+
+    by: str  # a regular expression for the opener's stem
+    purpose: str
+    major: str | None = None  # the opener's, where the rule holds for one only
+    siblings: tuple[str, ...] = ()  # stems of files that are named like the opener
+    like: str | None = None  # or like its import with this stem
+    named: str = ""  # a regular expression for stems, of files whose names are in the opener's text
+    any_of: tuple[str, ...] = ()  # stems, of which one must be in the opener's own folder
+    optional: bool = False  # only some features need it
+    for_provider: bool = False  # needed only where the EP's own library ships
 
 
 @dataclass(frozen=True)
@@ -103,6 +133,13 @@ class VendorRuntime:
 
     name: str
     pattern: str  # a regular expression for the whole file name, in lower case
+    # The release that a file's name commits it to. Libraries of two releases cannot serve one provider.
+    release_of: Callable[[LibraryName], str | None] = lambda name: None
+    # Regular expressions for stems:
+    lead: str = ""  # the libraries whose own version is the runtime's
+    lockstep: tuple[str, ...] = ()  # each a set whose members must have one and the same version
+    borrowed: str = ""  # third parties' libraries, which do not show that the runtime is there
+    loads: tuple[RunTimeLoad, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +150,8 @@ class ExecutionProvider:
     export_argument: int = 0  # what the smoke test passes to that function
     # A name and options with which the smoke test calls SessionOptionsAppendExecutionProvider instead.
     append_by_name: tuple[str, Mapping[str, str]] | None = None
+    # The X of CreateXProviderOptions, through which a core with the generic interface takes it without the export.
+    options_api: str | None = None
     contribute: Callable[[BuildContext], Contribution]
     platforms: tuple[str, ...] | None = None  # None: everywhere
     aliases: tuple[str, ...] = ()
@@ -120,6 +159,8 @@ class ExecutionProvider:
     library: str | None = None  # stem of its own shared library; None where it lives inside the core
     artifacts: tuple[ArtifactRule, ...] = ()  # beyond that library and the bridge
     runtimes: tuple[VendorRuntime, ...] = ()
+    # A core that lacks the export, and says that one of these EPs is not enabled, cannot load it either.
+    refused_with: tuple[str, ...] = ()
     no_device: str | None = None  # a regular expression for ORT's error when the hardware is absent
 
     def runs_on(self, platform: str) -> bool:

@@ -1,7 +1,7 @@
 """The one road: acquire, compile, stage, inspect, smoke-test, package. A bundle skips the compile."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ from multiep.declare import ArtifactRule
 from multiep.errors import CheckError
 from multiep.files import locked, write_json
 from multiep.host import detect_host
-from multiep.inspect.audit import audit, check_codes
+from multiep.inspect.audit import audit
+from multiep.inspect.criteria import Criteria
 from multiep.inspect.report import Inspection
+from multiep.inspect.views.text import findings_lines
 from multiep.package.archives import check_formats, write_packages
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
@@ -39,12 +41,11 @@ class Delivery:
 
     layout: Layout
     formats: Sequence[str]
-    ignore: Collection[str]
+    criteria: Criteria
     skip_smoke: bool
 
     def __post_init__(self) -> None:
         check_formats(self.formats)
-        check_codes(self.ignore)
         check_destination(self.layout)
 
 
@@ -113,7 +114,7 @@ def _deliver(
     final, target = delivery.layout, delivery.layout.target
     with fresh_output(final) as layout:
         staged = stage(rules, layout, binaries=binaries, texts=texts)
-        inspection = _inspect(layout, delivery.ignore, compiled=provenance["origin"] == "source")
+        inspection = _inspect(layout, delivery.criteria, compiled=provenance["origin"] == "source")
         smoke = _smoke(layout, provenance["ort"]["version"], skip=delivery.skip_smoke)
         write_json(layout.manifest, manifest(layout, provenance, staged, inspection, smoke))
         packages = write_packages(
@@ -127,18 +128,20 @@ def _deliver(
     return Outcome(target, provenance["ort"]["pin"], final.root, final.manifest, placed, smoke)
 
 
-def _inspect(layout: Layout, ignore: Collection[str], *, compiled: bool) -> Inspection:
+def _inspect(layout: Layout, criteria: Criteria, *, compiled: bool) -> Inspection:
     console.step("Inspecting")
-    inspection = audit(layout.native, target=layout.target, ignore=ignore)
+    inspection = audit(layout.native, replace(criteria, target=layout.target, one_build=True))
+    findings = findings_lines(inspection.findings)
     # Others' files we can only warn about; our own must run from any folder.
-    leaky = compiled and any(finding.code == "nonportable-runpath" for finding in inspection.findings)
+    is_ours = compiled and layout.target.platform.format == "elf"
+    leaky = is_ours and any(finding.code == "nonportable-runpath" for finding in inspection.findings)
     if leaky or not inspection.ok:
         raise CheckError(
-            f"The inspection failed, so nothing was packaged:\n{inspection.findings_text()}",
+            "\n".join(["The inspection failed, so nothing was packaged:", *findings]),
             "To accept a finding, add --ignore CODE.",
         )
-    needs = [f"The user's machine must supply {each.name}: {', '.join(each.libraries)}" for each in inspection.requires]
-    _say([f"No errors (binaries: {len(inspection.files)})", *inspection.findings_text().splitlines(), *needs])
+    needs = [f"The user's machine must supply {each.describe()}" for each in inspection.requires]
+    _say([f"No errors (binaries: {len(inspection.files)})", *findings, *needs])
     return inspection
 
 

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 
 def output_of(command: Sequence[str], timeout: float = 30) -> str:
@@ -19,15 +18,15 @@ def running(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    log: IO[bytes] | None = None,
+    talks: bool = False,
 ) -> Iterator["subprocess.Popen[str]"]:
-    """Start command with both its streams in log, or else on one text pipe. An exception ends all that it started."""
+    """Start command with both its streams on one text pipe. An exception ends all that it started."""
     with subprocess.Popen(
         command,
         cwd=cwd,
         env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=log or subprocess.PIPE,
+        stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",

@@ -1,10 +1,11 @@
 """The user's own `multiep.toml`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 
 from multiep.paths import absolute
 from multiep.tomlfile import Table, read_toml
@@ -24,10 +25,18 @@ class Defaults(Table, frozen=True):
     cuda_archs: str | None = None
 
 
+class WaiverEntry(Table, frozen=True):
+    code: str
+    file: str = "*"
+    reason: str = ""  # for whoever reads the file
+
+
 class Settings(Table, frozen=True):
     schema: Literal[1] = 1
     defaults: Defaults = Defaults()
     pin_folders: tuple[str, ...] = ()
+    waivers: tuple[WaiverEntry, ...] = ()
+    floors: Mapping[str, str] = field(default_factory=dict)
 
 
 def load_settings() -> Settings:
@@ -42,7 +51,8 @@ def load_settings() -> Settings:
         return str(absolute(path.parent / Path(value).expanduser()))
 
     folders = {key: anchored(value) for key in ("out", "build_dir") if (value := getattr(settings.defaults, key))}
-    return Settings(
+    return msgspec.structs.replace(
+        settings,
         defaults=msgspec.structs.replace(settings.defaults, **folders),
         pin_folders=tuple(map(anchored, settings.pin_folders)),
     )

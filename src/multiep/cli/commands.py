@@ -2,12 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from multiep import api
+from multiep import api, console
 from multiep.errors import UsageError
+from multiep.files import atomic
 from multiep.options import merge_defines
+from multiep.paths import absolute
 
 
 class Result(Protocol):
@@ -43,14 +47,33 @@ def _delivery(given: Namespace) -> dict[str, Any]:
     }
 
 
+@dataclass(frozen=True)
+class _Shown:
+    """A result whose text depends on a flag."""
+
+    to_json: Callable[[], dict[str, Any]]
+    to_text: Callable[[], str]
+
+
 def _inspect(given: Namespace) -> Result:
-    return api.inspect(
+    page = None if given.html is None else absolute(given.html)
+    if page and page.is_dir():
+        raise UsageError(f"--html needs a file's name, and {page} is a folder.", "Such as: --html report.html")
+    inspection = api.inspect(
         given.path,
         target=given.target,
         search_paths=given.search_path,
         self_contained=given.self_contained,
         ignore=given.ignore,
+        gpus=given.gpu,
+        driver=given.driver,
+        floors=dict(given.floor),
     )
+    if page:
+        with atomic(page) as scratch:
+            scratch.write_text(inspection.to_html(), encoding="utf-8", newline="\n")
+        console.step(f"Wrote {page}")
+    return _Shown(inspection.to_json, partial(inspection.to_text, tree=given.tree))
 
 
 def _pins(given: Namespace) -> Result:
@@ -66,6 +89,7 @@ HANDLERS: dict[str, Callable[[Namespace], Result]] = {
     "bundle": lambda given: api.bundle(given.target, ort=given.ort, **_delivery(given)),
     "plan": lambda given: api.plan(given.target, ort=given.ort, options=_options(given)),
     "inspect": _inspect,
-    "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout),
+    "diff": lambda given: api.diff(given.old, given.new),
+    "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout, search_paths=given.search_path),
     "pins": _pins,
 }

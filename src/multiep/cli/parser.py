@@ -12,6 +12,7 @@ COMMANDS = {
     "bundle": "Package a target from the makers' published binaries.",
     "plan": "Show what `build` would run and produce.",
     "inspect": "Audit a library, a folder or an archive.",
+    "diff": "Show what changed between two bundles.",
     "smoke": "Load a library for real and run a model.",
     "pins": "List the pins, or download one pin's files into the cache.",
 }
@@ -31,6 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
         "bundle": (_target, _delivery),
         "plan": (_target, _compiling),
         "inspect": (_inspecting,),
+        "diff": (_comparing,),
         "smoke": (_smoking,),
         "pins": (_pins,),
     }
@@ -77,7 +79,13 @@ def _compiling(command: argparse.ArgumentParser) -> None:
 
 
 def _ignoring(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--ignore", type=_commas, action="extend", default=[], metavar="CODE", help="accept a finding")
+    accept = "accept a finding, everywhere or in the files that match; may repeat"
+    command.add_argument("--ignore", type=_commas, action="extend", default=[], metavar="CODE[:FILE]", help=accept)
+
+
+def _searching(command: argparse.ArgumentParser) -> None:
+    also = "a folder that the loader will also search; may repeat"
+    command.add_argument("--search-path", action="append", default=[], metavar="DIR", help=also)
 
 
 def _offline(command: argparse.ArgumentParser) -> None:
@@ -96,9 +104,21 @@ def _inspecting(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("path", nargs="?", metavar="PATH", help="a library, a folder or an archive; outputs/ by default")
     add("--target", help="also check that the contents are this target")
-    add("--search-path", action="append", default=[], metavar="DIR", help="a folder that the loader will also search")
+    _searching(command)
     add("--self-contained", action="store_true", help="a vendor runtime that is not in the bundle is an error")
+    add_list = partial(add, action="extend", default=[])
+    add_list("--gpu", type=_commas, metavar="CC", help="a compute capability that it must run on, such as 8.6")
+    add("--driver", metavar="VERSION", help="the NVIDIA driver that it must run with, such as 550.54")
+    oldest = "the oldest glibc, glibcxx, cxxabi, macos or ios that it must load on; may repeat"
+    add("--floor", type=_assignment, action="append", default=[], metavar="NAME=VERSION", help=oldest)
     _ignoring(command)
+    add("--tree", action="store_true", help="also show what each file needs, and who supplies it")
+    add("--html", metavar="FILE", help="also write the report as one web page")
+
+
+def _comparing(command: argparse.ArgumentParser) -> None:
+    for name in ("old", "new"):
+        command.add_argument(name, metavar=name.upper(), help="a library, a folder or an archive")
 
 
 def _smoking(command: argparse.ArgumentParser) -> None:
@@ -106,6 +126,7 @@ def _smoking(command: argparse.ArgumentParser) -> None:
     add("path", metavar="PATH", help="the core library, or a folder or an archive that holds it")
     add("--ep", type=_commas, action="extend", default=[], metavar="NAME", help="the EPs to try; all by default")
     add("--timeout", type=float, metavar="SECONDS", help="when to call it a hang; 120 by default")
+    _searching(command)
 
 
 def _pins(command: argparse.ArgumentParser) -> None:

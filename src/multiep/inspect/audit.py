@@ -1,65 +1,77 @@
 """Runs the three parts of the audit over a file, a folder or an archive."""
 
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
 from pathlib import Path
 
-from multiep.acquire.unpack import is_archive, unpack
-from multiep.errors import UsageError, closest
-from multiep.inspect import rules
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.dependencies import judge_imports
-from multiep.inspect.findings import SEVERITIES
-from multiep.inspect.loader import resolve
+from multiep.errors import UsageError
+from multiep.inspect import needs, overview
+from multiep.inspect.contents import bundles_in
+from multiep.inspect.criteria import Criteria
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding, root_causes
 from multiep.inspect.report import Inspection
-from multiep.target import Target
-
-_ORDER = ("error", "warning", "note")
-
-
-def check_codes(codes: Collection[str]) -> None:
-    for code in codes:
-        if code not in SEVERITIES:
-            raise UsageError(f"'{code}' is not a finding code.", f"Nearest code: {closest(code, SEVERITIES, cutoff=0)}")
+from multiep.inspect.rules import RULES
+from multiep.inspect.rules.label import missing_core
+from multiep.inspect.scene import Scene
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Path]:
-    """path itself, or a scratch folder with an archive's contents."""
-    if not path.exists():
-        raise UsageError(f"{path} does not exist.", "Name a library, a folder or an archive.")
-    if path.is_dir() or not is_archive(path):
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
-        unpack(path, Path(scratch))
-        yield Path(scratch)
+def audit(path: Path, criteria: Criteria | None = None) -> Inspection:
+    criteria = criteria or Criteria()
+    collected = _Collected()
+    for each in bundles_in(path, criteria.search_paths):
+        if isinstance(each, Finding):
+            collected.findings.append(each)
+        else:
+            collected.add(Scene(each, criteria))
+    return collected.inspection(path, criteria)
 
 
-def audit(
-    path: Path,
-    *,
-    target: Target | None = None,
-    search_paths: Sequence[Path] = (),
-    self_contained: bool = False,
-    ignore: Collection[str] = (),
-) -> Inspection:
-    check_codes(ignore)
-    for folder in search_paths:
-        if not folder.is_dir():
-            raise UsageError(f"The search path {folder} is not a folder.", "Correct --search-path.")
-    with opened(path) as contents:
-        bundle = Bundle(contents, search_paths)
-        if not bundle.binaries and not bundle.damaged:
-            raise UsageError(f"{path} holds no PE, ELF or Mach-O file.", "Name a library, a folder or an archive.")
-        findings, requires = judge_imports(bundle, resolve(bundle), self_contained=self_contained)
-        findings += [finding for rule in rules.RULES for finding in rule(bundle)]
-        findings += rules.against_target(bundle, target) if target else ()
-    findings.sort(key=lambda finding: (_ORDER.index(finding.severity), finding.file, finding.code))
-    return Inspection(
-        files={bundle.label(binary.path): binary for binary in bundle.binaries},
-        requires=tuple(requires),
-        findings=tuple(finding for finding in findings if finding.code not in ignore),
-        ignored=tuple(finding for finding in findings if finding.code in ignore),
-    )
+class _Collected:
+    """What is kept of each bundle, since an archive's files are gone by the time that the next is read."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Binary] = {}
+        self.findings: list[Finding] = []
+        self.dependencies: dict[str, list[overview.Dependency]] = {}
+        self.overviews: list[overview.Overview] = []
+        self.needs: list[needs.Need] = []
+        self.floors: dict[str, list[needs.FloorNeed]] = defaultdict(list)
+
+    def add(self, scene: Scene) -> None:
+        label = scene.bundle.label
+        self.files |= {label(binary.path): binary for binary in scene.bundle.binaries}
+        self.dependencies |= overview.dependencies(scene)
+        self.overviews += overview.overviews(scene)
+        self.needs += needs.needs_of(scene)
+        for need in needs.floor_needs(scene):
+            self.floors[label(need.binary.path)].append(need)
+        self.findings += [finding for rule in RULES for finding in rule(scene)]
+
+    def inspection(self, path: Path, criteria: Criteria) -> Inspection:
+        is_damaged = any(finding.code == "damaged-file" for finding in self.findings)
+        if not self.files and not is_damaged:
+            unread = "".join(f"\n{finding.message}" for finding in self.findings)
+            raise UsageError(
+                f"{path} holds no PE, ELF or Mach-O file.{unread}", "Name a library, a folder or an archive."
+            )
+        if criteria.target and not is_damaged and not any(binary.is_core for binary in self.files.values()):
+            self.findings.append(missing_core(criteria.target))
+        uses_cuda = any(each.gpu_code for each in self.files.values()) or any(
+            need.supplier.name == "CUDA" for need in self.needs
+        )
+        if (criteria.gpus or criteria.driver) and not uses_cuda and not any(each.runtimes for each in self.overviews):
+            message = "Nothing here uses CUDA, so --gpu and --driver had nothing to check."
+            self.findings.append(Finding("not-checked", ".", message, "Name the bundle that has the CUDA provider."))
+
+        findings = root_causes(self.findings)
+        waived = [each for each in findings if any(waiver.covers(each) for waiver in criteria.waivers)]
+        return Inspection(
+            subject=path.name,
+            files=self.files,
+            dependencies=self.dependencies,
+            floors={label: needs.highest_floors(found) for label, found in self.floors.items()},
+            bundles=tuple(self.overviews),
+            requires=tuple(needs.requirements(self.needs)),
+            findings=tuple(each for each in findings if each not in waived),
+            ignored=tuple(waived),
+        )

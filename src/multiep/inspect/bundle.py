@@ -1,30 +1,36 @@
 """The files under audit, each read once."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from multiep.files import walk_files
 from multiep.inspect.facts import Binary, DamagedError
 from multiep.inspect.readers import read_binary
+from multiep.inspect.readers.text import library_names
+from multiep.libnames import split_name
 
 # Not `._name`, in which macOS keeps a file's attributes.
-_LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
+LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
 
 
 class Bundle:
     """A folder with all below it, or one file with its neighbours as context."""
 
-    def __init__(self, path: Path, search_paths: Sequence[Path] = ()) -> None:
-        path = path.resolve()
+    def __init__(self, path: Path, search_paths: Sequence[Path] = (), prefix: str = "") -> None:
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self.root = path if path.is_dir() else path.parent
+        self.prefix = prefix  # of its labels, where it came out of an archive inside what is audited
         self.search_paths = tuple(folder.resolve() for folder in search_paths)
         self.damaged: dict[Path, str] = {}
         self._read: dict[Path, Binary | None] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._names_in: dict[Path, frozenset[str]] = {}
         self.paths = walk_files(path) if path.is_dir() else self.files_in(self.root)
-        subjects = self.paths if path.is_dir() else [path]
-        self.binaries = list({id(each): each for file in subjects if (each := self.read(file))}.values())
+        self.subjects = self.paths if path.is_dir() else [path]
+        self.binaries = list(dict.fromkeys(each for file in self.subjects if (each := self.read(file))))
 
     def read(self, path: Path) -> Binary | None:
         """The binary that path is or links to. What is wrong with it goes to `damaged`."""
@@ -32,11 +38,20 @@ class Bundle:
             try:
                 self._read[path] = self._read_now(path)
             except (DamagedError, OSError, RuntimeError) as error:  # RuntimeError: a loop of links
-                self._read[path], self.damaged[path] = None, str(error)
+                self._read[path], self.damaged[path] = None, getattr(error, "strerror", None) or str(error)
         return self._read[path]
+
+    def names_in(self, binary: Binary) -> frozenset[str]:
+        if binary.path not in self._names_in:
+            self._names_in[binary.path] = library_names(binary)
+        return self._names_in[binary.path]
 
     def files_in(self, folder: Path) -> list[Path]:
         return [path for paths in self._listing(folder).values() for path in paths]
+
+    def with_stem(self, stem: str) -> list[Path]:
+        """Every version of a library, here and on the search paths."""
+        return self._by_stem.get(stem, [])
 
     def entry(self, folder: Path, name: str, *, ignore_case: bool) -> Path | None:
         """The file of that name, if folder is one that will exist on the user's machine."""
@@ -46,18 +61,44 @@ class Bundle:
         return next((path for path in alike if ignore_case or path.name == name), None)
 
     def label(self, path: Path) -> str:
-        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+        if not path.is_relative_to(self.root):
+            return path.as_posix()
+        inside = path.relative_to(self.root).as_posix()
+        return self.prefix + inside if inside != "." else self.prefix.rstrip("/") or "."
+
+    @cached_property
+    def folders(self) -> dict[Path, list[Binary]]:
+        found = defaultdict(list)
+        for binary in self.binaries:
+            found[binary.path.parent].append(binary)
+        return dict(found)
+
+    @cached_property
+    def reachable_paths(self) -> list[Path]:
+        searched = (path for folder in self.search_paths for path in self.files_in(folder))
+        return list(dict.fromkeys([*self.paths, *searched]))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in self.reachable_paths:
+            found[split_name(path.name).stem].append(path)
+        return dict(found)
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+            try:
+                entries = sorted(folder.iterdir())
+            except OSError:  # a search path in a binary may name anything
+                entries = []
+            for path in entries:
                 if not path.is_dir():
                     listing.setdefault(path.name.lower(), []).append(path)
         return self._listings[folder]
 
     def _read_now(self, path: Path) -> Binary | None:
-        named_like_library = _LIBRARY_NAME.fullmatch(path.name)
+        named_like_library = LIBRARY_NAME.fullmatch(path.name)
         if not path.is_file():
             if named_like_library and not path.exists():
                 raise DamagedError("it is a link that leads nowhere")
@@ -77,6 +118,6 @@ def _what_it_is_instead(path: Path) -> str:
         return "it is empty"
     if head.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer"
-    if _LIBRARY_NAME.fullmatch(head.decode("utf-8", "replace").strip()):
+    if LIBRARY_NAME.fullmatch(head.decode("utf-8", "replace").strip()):
         return "it is a link that was flattened to text"
     return "it is not a PE, ELF or Mach-O file"

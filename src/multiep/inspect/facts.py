@@ -1,11 +1,16 @@
 """What a binary says about itself. No judgement is made here."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from multiep.declare import BinaryFormat, Platform
+from multiep.libnames import LibraryName, split_name
 
-ANY_ARCH = "any"  # a .NET assembly for AnyCPU
+ANY_ARCH = "any"  # no machine code: a .NET assembly for AnyCPU, or a DLL of resources
+PLUGIN_EXPORTS = frozenset({"CreateEpFactories", "ReleaseEpFactory"})
 
 
 class DamagedError(Exception):
@@ -16,53 +21,115 @@ class DamagedError(Exception):
 class Import:
     name: str
     delayed: bool = False  # PE: loaded at its first use
-    optional: bool = False  # Mach-O: weakly linked
+    optional: bool = False  # the importer loads without it
+    symbols: tuple[str, ...] = ()  # `name`, `#ordinal`, or in ELF `name@version`
+    versions: tuple[str, ...] = ()  # ELF: the symbol versions that it must define
+    purpose: str | None = None  # set for a library that is opened by name at run time: what it is for
 
 
 @dataclass(frozen=True)
 class GpuCode:
     sass: tuple[str, ...]
     ptx: tuple[str, ...]
+    ptx_isa: str | None = None  # the newest version of the PTX language in it
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class OrtBuild:
+    """What one of ONNX Runtime's own libraries tells of its build."""
+
+    releases: tuple[str, ...] = ()  # a core has one; a provider's text may hold other version numbers too
+    commit: str | None = None
+    refusals: frozenset[str] = frozenset()  # the word before each "execution provider is not enabled" in a core
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Binary:
     path: Path
     format: BinaryFormat
     archs: tuple[str, ...]  # several in a universal Mach-O file
-    imports: tuple[Import, ...] = ()
-    exports: frozenset[str] = frozenset()
-    own_name: str | None = None  # the SONAME, or the last part of the install name
+    os: str | None = None  # None where nothing in it says
+    size: int = 0
+    is_program: bool = False
+    own_name: str | None = None  # the SONAME, the name in a PE export table, or the last part of the install name
     version: str | None = None
+    description: str | None = None
+    stamp: str | None = None  # a version that it exports as a constant
+
+    imports: tuple[Import, ...] = ()
+    undefined: tuple[str, ...] = ()  # ELF: symbols that any loaded library may supply
+    exports: frozenset[str] = frozenset()
+    other_exports: frozenset[str] = frozenset()  # `#ordinal` and `name@version`; `name@` has no version
+    forwards: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # PE: export -> DLL and symbol
+    versions: frozenset[str] = frozenset()  # ELF: the symbol versions that it defines
+    re_exports: bool = False  # Mach-O: it also offers another library's symbols
+
     rpath: tuple[str, ...] = ()  # also searched for its dependencies' dependencies
     runpath: tuple[str, ...] = ()  # searched for its own dependencies only
     executable_stack: bool = False
+    alignment: int | None = None  # ELF: that of its least aligned segment
+    linker: str | None = None  # PE
+    hybrid: bool = False  # PE: ARM64EC or ARM64X, with code for both x64 and arm64 callers
+    oldest_os: str | None = None  # Mach-O
+    slices: tuple[Binary, ...] = ()  # Mach-O: one for each architecture of a universal file
+
     gpu_code: GpuCode | None = None
+    text: tuple[tuple[int, int], ...] = ()  # offset and size of each part that holds string constants
+    ort: OrtBuild = OrtBuild()
 
     @property
     def arch(self) -> str:
         return "+".join(self.archs)
 
     @property
+    def name(self) -> LibraryName:
+        """By the name that loaders know it under."""
+        return split_name(self.loader_name)
+
+    @property
+    def loader_name(self) -> str:
+        return self.path.name if self.format == "pe" else self.own_name or self.path.name
+
+    @property
     def is_core(self) -> bool:
         return "OrtGetApiBase" in self.exports
 
     @property
-    def os(self) -> str | None:
-        """Told by the system libraries that it imports; None where they do not say."""
-        names = [each.name for each in self.imports]
-        if self.format == "elf":
-            return "android" if "libc.so" in names else "linux" if "libc.so.6" in names else None
-        if self.format == "macho":
-            # Frameworks have version folders on macOS and none on iOS.
-            frameworks = [name for name in names if name.startswith("/System/")]
-            return None if not frameworks else "macos" if "/Versions/" in frameworks[0] else "ios"
-        return "windows"
+    def loads_providers(self) -> bool:
+        """A core, or the Python module, which has a core linked in."""
+        return self.is_core or "PyInit_onnxruntime_pybind11_state" in self.exports
+
+    @property
+    def is_provider(self) -> bool:
+        """Of the kind that works only through the bridge, with the core of its own build."""
+        return "GetProvider" in self.exports and self.name.stem.startswith("onnxruntime_providers_")
+
+    @property
+    def is_bridge(self) -> bool:
+        return "Provider_SetHost" in self.exports
+
+    @property
+    def is_plugin(self) -> bool:
+        return not PLUGIN_EXPORTS.isdisjoint(self.exports)
+
+    def provides(self, symbol: str) -> bool:
+        if symbol in self.exports or symbol in self.other_exports:
+            return True
+        if self.format != "elf":
+            return False
+        name = symbol.partition("@")[0]
+        return f"{name}@" in self.other_exports if self.versions else name in self.exports
 
     def is_for(self, platform: Platform) -> bool:
-        return self.format == platform.format and platform.arch in self.archs and self.os in (None, platform.os)
+        runs = platform.arch in self.archs or (self.hybrid and platform.arch == "arm64")
+        return self.format == platform.format and runs and self.os in (None, platform.os)
 
-    def fits(self, other: "Binary") -> bool:
+    def fits(self, other: Binary) -> bool:
         """Whether one process can hold both."""
         archs = {*self.archs, *other.archs}
-        return self.format == other.format and (ANY_ARCH in archs or not set(self.archs).isdisjoint(other.archs))
+        either = ANY_ARCH in archs or ((self.hybrid or other.hybrid) and archs <= {"x64", "arm64"})
+        return self.format == other.format and (either or not set(self.archs).isdisjoint(other.archs))
+
+    def slice_for(self, other: Binary) -> Binary | None:
+        """The part of this file that can share a process with other."""
+        return next((part for part in self.slices or (self,) if part.fits(other)), None)

@@ -1,23 +1,62 @@
 """Finding codes. They are a public contract: add to them, never rename one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 
-SEVERITIES: dict[str, Severity] = {
-    "damaged-file": "error",
-    "missing-dependency": "error",
-    "unreachable-dependency": "error",
-    "missing-vendor-runtime": "error",
-    "missing-bridge": "error",
-    "mixed-architectures": "error",
-    "executable-stack": "error",
-    "wrong-platform": "error",
-    "missing-core": "error",
-    "missing-provider": "error",
-    "nonportable-runpath": "warning",
+# Where several of these blame one file, the first is the cause and the others follow from it.
+_CAUSES_FIRST = (
+    "damaged-file",
+    "wrong-platform",
+    "mixed-architectures",
+    "renamed-library",
+    "provider-not-enabled",
+    "mixed-builds",
+    "mixed-versions",
+    "old-msvc-runtime",
+    "wrong-major-version",
+    "misplaced-provider",
+    "missing-bridge",
+    "missing-dependency",
+    "unreachable-dependency",
+    "missing-runtime-library",
+    "missing-provider",
+    "missing-symbol-version",
+    "missing-symbol",
+    "manifest-mismatch",
+    "missing-optional-library",
+    "missing-provider-export",
+    "uneven-versions",
+)
+_CODES: dict[Severity, tuple[str, ...]] = {
+    "error": (
+        *_CAUSES_FIRST[: _CAUSES_FIRST.index("missing-optional-library")],
+        "missing-vendor-runtime",
+        "missing-core",
+        "managed-mismatch",
+        "executable-stack",
+        "floor-exceeded",
+        "page-alignment",
+        "no-gpu-code",
+        "driver-too-old",
+        "unsupported-gpu",
+    ),
+    "warning": (
+        *_CAUSES_FIRST[_CAUSES_FIRST.index("missing-optional-library") :],
+        "nonportable-runpath",
+        "debug-runtime",
+        "partial-msvc-runtime",
+        "system-copy-first",
+        "bundled-driver",
+        "external-link",
+        "no-forward-ptx",
+        "not-checked",
+    ),
+    "note": ("extra-provider", "unshipped-provider", "jit-compiled"),
 }
+SEVERITIES: dict[str, Severity] = {code: severity for severity, codes in _CODES.items() for code in codes}
 
 
 @dataclass(frozen=True)
@@ -26,16 +65,36 @@ class Finding:
     file: str
     message: str
     fix: str
+    blames: tuple[str, ...] = ()  # the files that are wrong or absent, where that is not `file`
 
     @property
     def severity(self) -> Severity:
         return SEVERITIES[self.code]
 
+    @property
+    def culprits(self) -> set[str]:
+        return {label.lower() for label in self.blames or (self.file,)}
 
-@dataclass(frozen=True)
-class Requirement:
-    """Something that the user's machine must supply."""
 
-    kind: str
-    name: str
-    libraries: tuple[str, ...]
+def root_causes(findings: Iterable[Finding]) -> list[Finding]:
+    """Each problem once, errors first."""
+    unique = list(dict.fromkeys(findings))
+    rank = {code: place for place, code in enumerate(_CAUSES_FIRST)}
+    first: dict[str, int] = {}
+    for finding in (each for each in unique if each.code in rank):
+        for culprit in finding.culprits:
+            first[culprit] = min(rank[finding.code], first.get(culprit, len(rank)))
+    causes = [
+        each
+        for each in unique
+        if each.code not in rank or all(first[culprit] == rank[each.code] for culprit in each.culprits)
+    ]
+    return sorted(causes, key=lambda each: (list(_CODES).index(each.severity), each.file, each.code))
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    """`a, b, c and 9 more`."""
+    unique = list(dict.fromkeys(names))
+    if len(unique) > most + 1:
+        unique[most:] = [f"{len(unique) - most:,} more"]
+    return " and ".join(filter(None, (", ".join(unique[:-1]), *unique[-1:])))

@@ -1,13 +1,18 @@
 """A model of each OS's loader on a clean machine. It never looks at this host's own libraries."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from multiep.inspect.bundle import Bundle
 from multiep.inspect.facts import Binary, Import
+from multiep.inspect.runtime_loads import opened_by
+
+# Windows takes these from itself even when an application has a copy.
+_ALWAYS_THE_SYSTEMS = re.compile(r"(api|ext)-ms-.*|ucrtbase\.dll", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -17,43 +22,137 @@ class Link:
     chain: tuple[Binary, ...]  # from the library that was opened, down to the importer
     wanted: Import
     found: Path | None
+    library: Binary | None  # None also where the file that was found is damaged
 
     @property
     def importer(self) -> Binary:
         return self.chain[-1]
 
+    @property
+    def absent_path(self) -> Path:
+        """Where the file would be if it were beside its importer."""
+        return self.importer.path.parent / self.wanted.name.rpartition("/")[2]
 
-def resolve(bundle: Bundle) -> list[Link]:
-    """Open each library that no other one pulls in, as an application would."""
-    walks = {binary.path: list(_load(binary, bundle)) for binary in bundle.binaries}
-    reached = {path: {link.importer.path for link in links} - {path} for path, links in walks.items()}
-    # A library that another pulls in is judged in that one's context, whose RPATH may be what makes it work.
-    pulled_in = {path for other, paths in reached.items() for path in paths if other not in reached.get(path, ())}
-    return [link for path, links in walks.items() if path not in pulled_in for link in links]
+    def describe(self) -> str:
+        verb = "opens" if self.wanted.purpose else "delay-loads" if self.wanted.delayed else "needs"
+        return f"{' -> '.join(binary.path.name for binary in self.chain)} {verb} {self.wanted.name}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """All that comes into a process with one program or library."""
+
+    root: Binary
+    links: tuple[Link, ...]
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return list(dict.fromkeys([self.root, *(link.library for link in self.links if link.library)]))
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A binary whose imports are to be resolved, with what its importers hand down."""
+
+    chain: tuple[Binary, ...]
+    folder: Path  # PE: that of the library that was last opened by its full path
+    inherited: tuple[Path, ...] = ()  # ELF and Mach-O: its importers' RPATH
+
+
+def resolve(bundle: Bundle, arch: str | None = None) -> list[Load]:
+    """Open each library that no other one pulls in, as an application would. arch picks a universal file's slice.
+
+    A library that another pulls in is judged in that one's context, whose RPATH may be what makes it work.
+    """
+    loads: list[Load] = []
+    pending = list(bundle.binaries)
+    wants = {binary: _names_wanted(binary, bundle) for binary in pending}
+    while pending:
+        wanted = set().union(*(wants[binary] for binary in pending))
+        roots = [each for each in pending if wanted.isdisjoint({each.path.name.lower(), each.loader_name.lower()})]
+        # With none, they need each other; any one will then bring in the rest.
+        parts = [part for root in roots or pending[:1] for part in _slices(root, arch)]
+        fresh = [Load(part, tuple(_load(part, bundle))) for part in parts]
+        reached = {binary.path for load in fresh for binary in load.binaries}
+        pending = [binary for binary in pending if binary.path not in reached]
+        loads += fresh
+    return loads
+
+
+def _names_wanted(binary: Binary, bundle: Bundle) -> set[str]:
+    imports = (*binary.imports, *(wanted for wanted, _ in opened_by(binary, bundle)))
+    return {each.name.rpartition("/")[2].lower() for each in imports}
+
+
+def _slices(binary: Binary, arch: str | None) -> list[Binary]:
+    parts = list(binary.slices or (binary,))
+    return [part for part in parts if part.arch == arch] or parts
 
 
 def _load(first: Binary, bundle: Bundle) -> Iterator[Link]:
-    """Breadth first, and a name that is already loaded is not searched for again."""
-    loaded: dict[str, Path] = {}
+    """Breadth first, and a name that is already loaded is not searched for again. Run-time loads come last."""
+    loaded = {_key(first.loader_name, first): first.path}
     visited = {first.path}
-    queue: deque[tuple[Binary, ...]] = deque([(first,)])
-    while queue:
-        chain = queue.popleft()
-        if chain[-1].own_name:
-            loaded.setdefault(chain[-1].own_name, chain[-1].path)
-        for wanted in chain[-1].imports:
-            found = loaded.get(wanted.name) or _search(wanted.name, chain, bundle)
-            yield Link(chain, wanted, found)
-            if found and (binary := bundle.read(found)):
-                loaded[wanted.name] = found
-                if binary.path not in visited:
-                    visited.add(binary.path)
-                    queue.append((*chain, binary))
+    linked: deque[tuple[_Step, Import, Path | None]] = deque()
+    opened: deque[tuple[_Step, Import, Path | None]] = deque()
+    forwarded: set[tuple[Path, str]] = set()
+
+    def enter(step: _Step) -> None:
+        linked.extend((step, wanted, None) for wanted in step.chain[-1].imports)
+        opened.extend((step, wanted, file) for wanted, file in opened_by(step.chain[-1], bundle))
+
+    enter(_Step((first,), first.path.parent))
+    while linked or opened:
+        step, wanted, file = (linked or opened).popleft()
+        importer = step.chain[-1]
+        if file:
+            found = _first_fitting([file], importer, bundle)
+        else:
+            found = loaded.get(_key(wanted.name, first)) or _search(wanted.name, step, bundle)
+        library = whole.slice_for(importer) if found and (whole := bundle.read(found)) else None
+        yield Link(step.chain, wanted, found, library)
+        if found is None or library is None:
+            continue
+        for name in (wanted.name, library.loader_name):
+            loaded.setdefault(_key(name, first), found)
+        below = _below(step, wanted, library, by_path=file is not None)
+        linked.extend((below, onward, None) for onward in _forwarded(wanted, library, forwarded))
+        if library.path not in visited:
+            visited.add(library.path)
+            enter(below)
 
 
-def _search(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> Path | None:
-    importer = chain[-1]
-    for candidate in _CANDIDATES[importer.format](name, chain, bundle):
+def _key(name: str, binary: Binary) -> str:
+    return name.lower() if binary.format == "pe" else name
+
+
+def _below(step: _Step, wanted: Import, library: Binary, *, by_path: bool) -> _Step:
+    first = step.chain[0]
+    if wanted.purpose and library.format == "elf":  # dlopen hands down only the program's RPATH
+        inherited = _folders(first, first.rpath, first) if first.is_program else ()
+    else:
+        inherited = (*_folders(step.chain[-1], step.chain[-1].rpath, first), *step.inherited)
+    return _Step((*step.chain, library), library.path.parent if by_path else step.folder, inherited)
+
+
+def _forwarded(wanted: Import, library: Binary, seen: set[tuple[Path, str]]) -> list[Import]:
+    """Windows follows a forwarded export only when something imports it."""
+    onward: dict[str, list[str]] = {}
+    for symbol in wanted.symbols if library.forwards else ():
+        if symbol in library.forwards and (library.path, symbol) not in seen:
+            seen.add((library.path, symbol))
+            name, there = library.forwards[symbol]
+            onward.setdefault(name, []).append(there)
+    return [replace(wanted, name=name, symbols=tuple(symbols)) for name, symbols in onward.items()]
+
+
+def _search(name: str, step: _Step, bundle: Bundle) -> Path | None:
+    importer = step.chain[-1]
+    return _first_fitting(_CANDIDATES[importer.format](name, step, bundle), importer, bundle)
+
+
+def _first_fitting(candidates: list[Path], importer: Binary, bundle: Bundle) -> Path | None:
+    for candidate in candidates:
         path = Path(os.path.normpath(candidate))
         if entry := bundle.entry(path.parent, path.name, ignore_case=importer.format == "pe"):
             binary = bundle.read(entry)
@@ -62,39 +161,44 @@ def _search(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> Path | None
     return None
 
 
-def _windows_candidates(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> list[Path]:
-    return [folder / name for folder in (chain[0].path.parent, *bundle.search_paths)]
+def _windows_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
+    if _ALWAYS_THE_SYSTEMS.fullmatch(name):
+        return []
+    return [folder / name for folder in dict.fromkeys((step.folder, step.chain[0].path.parent, *bundle.search_paths))]
 
 
-def _elf_candidates(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> list[Path]:
-    importer = chain[-1]
+def _elf_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
+    importer, first = step.chain[-1], step.chain[0]
     if "/" in name:
-        return _beside(importer, name)
-    owners = () if importer.runpath else reversed(chain)
-    inherited = [folder for owner in owners for entry in owner.rpath for folder in _beside(owner, entry)]
-    own = [folder for entry in importer.runpath for folder in _beside(importer, entry)]
+        return list(_folders(importer, (name,), first))
+    rpath = () if importer.runpath else (*_folders(importer, importer.rpath, first), *step.inherited)
     # Android's loader always searches the application's library folder.
     android = [importer.path.parent] if importer.os == "android" else []
-    return [folder / name for folder in (*inherited, *bundle.search_paths, *own, *android)]
+    folders = (*rpath, *bundle.search_paths, *_folders(importer, importer.runpath, first), *android)
+    return [folder / name for folder in folders]
 
 
-def _macho_candidates(name: str, chain: tuple[Binary, ...], bundle: Bundle) -> list[Path]:
+def _macho_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
+    importer, first = step.chain[-1], step.chain[0]
     searched = [folder / name.rpartition("/")[2] for folder in bundle.search_paths]
     if not name.startswith("@rpath/"):
-        return searched + _beside(chain[-1], name)
-    folders = [folder for owner in reversed(chain) for entry in owner.rpath for folder in _beside(owner, entry)]
+        return [*searched, *_folders(importer, (name,), first)]
+    folders = (*_folders(importer, importer.rpath, first), *step.inherited)
     return searched + [folder / name.removeprefix("@rpath/") for folder in folders]
 
 
 def relative_part(entry: str) -> str | None:
     """What follows the token for "my own folder". None for an entry that depends on the machine."""
     head, _, rest = entry.partition("/")
-    return rest if head in ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path") else None
+    return rest.lstrip("/") if head in ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path") else None
 
 
-def _beside(owner: Binary, entry: str) -> list[Path]:
-    rest = relative_part(entry)
-    return [] if rest is None else [owner.path.parent / rest]
+def _folders(owner: Binary, entries: tuple[str, ...], first: Binary) -> tuple[Path, ...]:
+    return tuple(
+        (first if entry.startswith("@executable_path") and first.is_program else owner).path.parent / rest
+        for entry in entries
+        if (rest := relative_part(entry)) is not None
+    )
 
 
 _CANDIDATES = {"pe": _windows_candidates, "elf": _elf_candidates, "macho": _macho_candidates}

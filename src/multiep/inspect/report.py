@@ -1,15 +1,22 @@
-"""The audit's result, as data, JSON and text."""
+"""The audit's result, as data and JSON."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from multiep.inspect.facts import Binary
-from multiep.inspect.findings import Finding, Requirement
+from multiep.inspect.findings import Finding
+from multiep.inspect.needs import Requirement
+from multiep.inspect.overview import Dependency, Overview
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
-    files: dict[str, Binary]  # by their paths in the bundle
+    subject: str  # the name of what was audited
+    files: Mapping[str, Binary]  # by their paths in the bundle
+    dependencies: Mapping[str, Sequence[Dependency]]
+    floors: Mapping[str, Mapping[str, str]]
+    bundles: tuple[Overview, ...]
     requires: tuple[Requirement, ...]
     findings: tuple[Finding, ...]
     ignored: tuple[Finding, ...]
@@ -22,61 +29,50 @@ class Inspection:
         return {
             "schema": 1,
             "ok": self.ok,
-            "files": [_file_json(path, binary) for path, binary in self.files.items()],
+            "files": [self._file_json(path, binary) for path, binary in self.files.items()],
+            "bundles": list(map(_overview_json, self.bundles)),
             "requires": [{**asdict(each), "libraries": list(each.libraries)} for each in self.requires],
             "findings": list(map(_finding_json, self.findings)),
             "ignored": list(map(_finding_json, self.ignored)),
         }
 
-    def findings_text(self) -> str:
-        return "\n".join(
-            f"{each.severity} [{each.code}] {each.file}\n  {each.message}\n  Fix: {each.fix}" for each in self.findings
-        )
+    def to_text(self, *, tree: bool = False) -> str:
+        from multiep.inspect.views.text import report_text
 
-    def to_text(self) -> str:
-        errors = sum(finding.severity == "error" for finding in self.findings)
-        counts = f"errors: {errors}, warnings: {len(self.findings) - errors}, ignored: {len(self.ignored)}"
-        files = [line for path, binary in self.files.items() for line in _file_lines(path, binary)]
-        needs = [f"  {each.name}: {', '.join(each.libraries)}" for each in self.requires]
-        sections = (
-            f"{'OK' if self.ok else 'FAILED'} (binaries: {len(self.files)}, {counts})",
-            self.findings_text(),
-            "\n".join(["Files:", *files]) if files else "",
-            "\n".join(["The machine must supply:", *needs]) if needs else "",
-        )
-        return "\n\n".join(filter(None, sections))
+        return report_text(self, tree=tree)
+
+    def to_html(self) -> str:
+        from multiep.inspect.views.page import report_page
+
+        return report_page(self)
+
+    def _file_json(self, path: str, binary: Binary) -> dict[str, Any]:
+        code = binary.gpu_code
+        return {
+            "path": path,
+            "format": binary.format,
+            "arch": binary.arch,
+            "version": binary.version,
+            "size": binary.size,
+            "gpu_code": {"sass": list(code.sass), "ptx": list(code.ptx)} if code else None,
+            "imports": [each.name for each in binary.imports if not each.delayed],
+            "delay_imports": [each.name for each in binary.imports if each.delayed],
+            "dependencies": list(map(asdict, self.dependencies.get(path, ()))),
+            "floors": dict(self.floors.get(path, {})),
+        }
 
 
 def _finding_json(finding: Finding) -> dict[str, str]:
-    return {"code": finding.code, "severity": finding.severity, **asdict(finding)}
+    return {key: getattr(finding, key) for key in ("code", "severity", "file", "message", "fix")}
 
 
-def _imports(binary: Binary, *, delayed: bool) -> list[str]:
-    return [each.name for each in binary.imports if each.delayed == delayed]
-
-
-def _file_json(path: str, binary: Binary) -> dict[str, Any]:
-    code = binary.gpu_code
+def _overview_json(overview: Overview) -> dict[str, Any]:
     return {
-        "path": path,
-        "format": binary.format,
-        "arch": binary.arch,
-        "version": binary.version,
-        "gpu_code": {"sass": list(code.sass), "ptx": list(code.ptx)} if code else None,
-        "imports": _imports(binary, delayed=False),
-        "delay_imports": _imports(binary, delayed=True),
+        "folder": overview.folder,
+        "platform": overview.platform,
+        "ort": overview.ort,
+        "providers": list(overview.providers),
+        "plugins": list(overview.plugins),
+        "runtimes": [{"name": use.name, "version": use.version, "bundled": use.bundled} for use in overview.runtimes],
+        "gpus": {str(sm): how for sm, how in overview.gpus.items()},
     }
-
-
-def _file_lines(path: str, binary: Binary) -> list[str]:
-    # Windows binaries import dozens of API sets, which say nothing to a reader; the JSON has them.
-    imports = [name for name in _imports(binary, delayed=False) if not name.lower().startswith(("api-ms-", "ext-ms-"))]
-    code = binary.gpu_code
-    details = {
-        "imports": imports,
-        "delay-loads": _imports(binary, delayed=True),
-        "GPU code (SASS)": code.sass if code else (),
-        "GPU code (PTX)": code.ptx if code else (),
-    }
-    head = f"  {path}  ({', '.join(filter(None, (binary.format, binary.arch, binary.version)))})"
-    return [head, *(f"    {title}: {', '.join(names)}" for title, names in details.items() if names)]

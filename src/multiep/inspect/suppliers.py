@@ -2,32 +2,53 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 from multiep import registry
+from multiep.declare import VendorRuntime
+from multiep.inspect.facts import Binary
 
-OS, VENDOR = "os", "vendor"
+OS, CPP_RUNTIME, DRIVER, VENDOR = "os", "cpp-runtime", "driver", "vendor"
+MSVC, MSVC_DEBUG = "Microsoft Visual C++ Redistributable", "Visual Studio's debug runtime"
 
 
 @dataclass(frozen=True, order=True)
 class Supplier:
     kind: str
     name: str
+    runtime: VendorRuntime | None = field(default=None, compare=False)
+
+
+@cache
+def _rows(binary_format: str) -> list[dict[str, Any]]:
+    rows = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["supplier"]
+    return [row for row in rows if row["format"] == binary_format]
 
 
 @cache
 def _patterns(binary_format: str) -> list[tuple[re.Pattern[str], Supplier]]:
-    rows = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["supplier"]
     listed = [
-        (re.compile("|".join(row["patterns"])), Supplier(row["kind"], row["name"]))
-        for row in rows
-        if row["format"] == binary_format
+        (re.compile("|".join(row["patterns"])), Supplier(row["kind"], row["name"])) for row in _rows(binary_format)
     ]
     runtimes = (runtime for ep in registry.providers().values() for runtime in ep.runtimes)
-    return listed + [(re.compile(runtime.pattern), Supplier(VENDOR, runtime.name)) for runtime in runtimes]
+    return listed + [(re.compile(runtime.pattern), Supplier(VENDOR, runtime.name, runtime)) for runtime in runtimes]
 
 
+@lru_cache(maxsize=8192)
 def supplier_of(name: str, binary_format: str) -> Supplier | None:
     return next((supplier for pattern, supplier in _patterns(binary_format) if pattern.fullmatch(name.lower())), None)
+
+
+def runtime_of(binary: Binary) -> VendorRuntime | None:
+    """The vendor runtime that this library is a part of."""
+    supplier = None if binary.is_program else supplier_of(binary.path.name, binary.format)
+    return supplier.runtime if supplier else None
+
+
+@cache
+def ambient_symbols() -> re.Pattern[str]:
+    """ELF symbols that the system or a host program has already brought into the process."""
+    return re.compile("|".join(pattern for row in _rows("elf") for pattern in row.get("symbols", ())))

@@ -2,29 +2,40 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from multiep import registry
 from multiep.declare import ExecutionProvider, Platform
 from multiep.errors import UsageError
 from multiep.host import Host
-from multiep.inspect.audit import audit, opened
+from multiep.inspect.audit import audit
 from multiep.inspect.bundle import Bundle
+from multiep.inspect.contents import opened
+from multiep.inspect.criteria import Criteria
 from multiep.inspect.facts import Binary
 from multiep.inspect.suppliers import VENDOR
 from multiep.smoke import model
-from multiep.smoke.native import Attempt, attempt
-from multiep.smoke.report import ProviderResult, SmokeResult
+from multiep.smoke.attempt import Attempt, attempt
+from multiep.smoke.remote import Runner
+from multiep.smoke.report import ProviderResult, SmokeResult, State
+from multiep.smoke.runners import NoRunnerError, runner_for
 
 DEFAULT_TIMEOUT = 120.0
 _NO_KERNELS = "nodes that are assigned to the default CPU EP"
 _LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
+_NOT_BUILT = re.compile(r"is not (enabled|supported) in this build")
 
 
 def smoke_test(
-    path: Path, host: Host, eps: Sequence[ExecutionProvider] = (), timeout: float = DEFAULT_TIMEOUT
+    path: Path,
+    host: Host,
+    eps: Sequence[ExecutionProvider] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    search_paths: Sequence[Path] = (),
 ) -> SmokeResult:
     """Try the given EPs, or else all that the core has."""
+    criteria = Criteria(search_paths=search_paths)
     with opened(path) as contents:
         bundle = Bundle(contents)
         core = _core_of(bundle, path, host)
@@ -33,13 +44,18 @@ def smoke_test(
             return SmokeResult(None, None, (ProviderResult("cpu", "failed", f"{file.name}: {damage}"),))
         platform = _platform_of(core, host)
         eps = eps or _providers_of(core, platform)
-        if platform is None or platform.name != host.platform:
-            what = platform.name if platform else f"{core.format} {core.arch}"
-            return not_run(eps, f"this host is {host.platform} and cannot run {what} code")
+        if platform is None:
+            return not_run(eps, f"this host is {host.platform} and cannot run {core.format} {core.arch} code")
+        try:
+            runner = runner_for(platform, host, core.path.parent, search_paths)
+        except NoRunnerError as error:
+            return not_run(eps, str(error))
 
-        attempts = [(ep, attempt(core.path, ep, timeout)) for ep in eps]
+        judge = _Judge(core, platform, runner, criteria)
+        attempts = [(ep, attempt(core, ep, runner, timeout)) for ep in eps]
         version = next((each.version for _, each in attempts if each.version), None)
-        return SmokeResult(version, "native", tuple(_judge(ep, each, core, platform) for ep, each in attempts))
+        results = tuple(ProviderResult(ep.name, *judge.verdict(ep, each)) for ep, each in attempts)
+        return SmokeResult(version, runner.name, results)
 
 
 def not_run(eps: Sequence[ExecutionProvider], reason: str) -> SmokeResult:
@@ -63,50 +79,66 @@ def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
 
 def _platform_of(core: Binary, host: Host) -> Platform | None:
     fitting = filter(core.is_for, registry.platforms().values())
-    return min(fitting, key=lambda each: each.name != host.platform, default=None)
+    return min(fitting, key=lambda each: (each.name != host.platform, each.emulator is None), default=None)
 
 
 def _provider_file(ep: ExecutionProvider, core: Binary, platform: Platform | None) -> Path | None:
-    return core.path.with_name(platform.library(ep.library)) if ep.library and platform else None
+    """Whether or not it is there."""
+    if not ep.library or not platform:
+        return None
+    file = core.path.with_name(platform.library(ep.library))
+    alike = file.parent.glob("*") if platform.format == "pe" else ()
+    return next((each for each in alike if each.name.lower() == file.name), file)
 
 
 def _providers_of(core: Binary, platform: Platform | None) -> list[ExecutionProvider]:
-    """A core may export an EP whose provider is not shipped, and that is no fault."""
+    """A core may export an EP whose provider is not shipped, and may load one that it does not export."""
     return [
         ep
         for ep in sorted(registry.providers().values(), key=lambda ep: ep.name != "cpu")
         if ep.name == "cpu"
-        or (ep.export in core.exports and ((file := _provider_file(ep, core, platform)) is None or file.exists()))
+        or (file.exists() if (file := _provider_file(ep, core, platform)) else ep.export in core.exports)
     ]
 
 
-def _judge(ep: ExecutionProvider, outcome: Attempt, core: Binary, platform: Platform) -> ProviderResult:
-    if outcome.crash:
-        return ProviderResult(ep.name, "failed", f"{outcome.crash} while {outcome.stage}")
-    if outcome.error is None:
-        if outcome.output is None:
-            return ProviderResult(ep.name, "failed", f"the process ended while {outcome.stage}")
-        if model.is_correct(outcome.output):
-            return ProviderResult(ep.name, "ran")
-        return ProviderResult(ep.name, "failed", f"wrong numbers: {outcome.output}, expected {model.EXPECTED}")
-    if ep.export not in core.exports:
-        return ProviderResult(ep.name, "failed", f"{core.path.name} was built without {ep.title}")
-    if ep.no_device and re.search(ep.no_device, outcome.error):
-        return ProviderResult(ep.name, "loaded", "this machine has no device or driver for it")
-    if _NO_KERNELS in outcome.error and any(ep.name in other.implies for other in _providers_of(core, platform)):
-        return ProviderResult(ep.name, "loaded", "it is the minimal build, which has no kernels of its own")
-    if _LOAD_FAILURE.search(outcome.error) and (absent := _absent_runtimes(ep, outcome.error, core, platform)):
-        return ProviderResult(ep.name, "not-run", f"its vendor runtime is absent: {', '.join(absent)}")
-    return ProviderResult(ep.name, "failed", f"{outcome.error} (while {outcome.stage})")
+@dataclass(frozen=True)
+class _Judge:
+    core: Binary
+    platform: Platform
+    runner: Runner
+    criteria: Criteria
 
+    def verdict(self, ep: ExecutionProvider, outcome: Attempt) -> tuple[State, str | None]:
+        if outcome.error is None and outcome.crash is None and outcome.output is not None:
+            if model.is_correct(outcome.output):
+                return "ran", None
+            return "failed", f"wrong numbers: {outcome.output}, expected {model.EXPECTED}"
+        # Wine says the same of a function that a bundled library lacks, and that is the bundle's fault.
+        shortcoming = self.runner.shortcomings and re.search(self.runner.shortcomings, f"{outcome.error} {outcome.log}")
+        if shortcoming and audit(self.core.path.parent, self.criteria).ok:
+            return "not-run", f"{self.runner.name} falls short here: {shortcoming[0]}"
+        if outcome.crash or outcome.error is None:
+            return "failed", f"{outcome.crash or 'the process ended'} while {outcome.stage}"
+        return self._refusal(ep, outcome.error, outcome.stage)
 
-def _absent_runtimes(ep: ExecutionProvider, error: str, core: Binary, platform: Platform) -> list[str]:
-    """The vendor runtimes that explain a load failure. There are none if the bundle itself is at fault."""
-    file = _provider_file(ep, core, platform)
-    if file is None or not file.is_file():
-        return []
-    inspection = audit(file)
-    absent = [each for each in inspection.requires if each.kind == VENDOR]
-    # glibc names the library that it missed. Windows gives error 126 and no name.
-    named = platform.format == "pe" or any(name in error for each in absent for name in each.libraries)
-    return [each.name for each in absent] if inspection.ok and named else []
+    def _refusal(self, ep: ExecutionProvider, error: str, stage: str) -> tuple[State, str]:
+        if ep.export not in self.core.exports and (not ep.library or ep.export in error or _NOT_BUILT.search(error)):
+            return "failed", f"{self.core.path.name} was built without {ep.title}"
+        if ep.no_device and re.search(ep.no_device, error):
+            return "loaded", "this machine has no device or driver for it"
+        if _NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
+            return "loaded", "it is the minimal build, which has no kernels of its own"
+        if _LOAD_FAILURE.search(error) and (absent := self._absent_runtimes(ep, error)):
+            return "not-run", f"its vendor runtime is absent: {', '.join(absent)}"
+        return "failed", f"{error} (while {stage})"
+
+    def _absent_runtimes(self, ep: ExecutionProvider, error: str) -> list[str]:
+        """The vendor runtimes that explain a load failure. There are none if the bundle itself is at fault."""
+        file = _provider_file(ep, self.core, self.platform)
+        if file is None or not file.is_file():
+            return []
+        inspection = audit(file, self.criteria)
+        absent = [each for each in inspection.requires if each.kind == VENDOR]
+        # glibc names the library that it missed. Windows gives error 126 and no name.
+        named = self.platform.format == "pe" or any(name in error for each in absent for name in each.libraries)
+        return [each.name for each in absent] if inspection.ok and named else []

@@ -2,9 +2,11 @@
 
 import importlib
 import mmap
+from dataclasses import replace
 from pathlib import Path
 
 from multiep.inspect.facts import Binary, DamagedError
+from multiep.inspect.readers.text import ort_build
 
 _UNIVERSAL_MACHO = b"\xca\xfe\xba\xbe\0\0\0"  # a Java class starts alike, but goes on with a number of 45 or more
 
@@ -33,4 +35,11 @@ def read_binary(path: Path) -> Binary | None:
                 raise
             except Exception as error:  # on bad headers the parsers raise nearly every type there is
                 raise DamagedError(f"its headers cannot be read ({error})") from error
-    return binary
+            size = len(data)
+    return _completed(binary, size)
+
+
+def _completed(binary: Binary, size: int) -> Binary:
+    binary = replace(binary, size=size, slices=tuple(_completed(part, size) for part in binary.slices))
+    is_ort = binary.loads_providers or binary.is_provider or binary.is_bridge
+    return replace(binary, ort=ort_build(binary)) if is_ort else binary

@@ -3,6 +3,7 @@
 import mmap
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
@@ -10,13 +11,15 @@ from typing import IO, Any, cast
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from multiep.inspect.facts import Binary, DamagedError, GpuCode, Import
+from multiep.inspect.facts import Binary, DamagedError, Import
 from multiep.inspect.readers.fatbin import gpu_code
-from multiep.inspect.readers.raw import require_length, text_at
+from multiep.inspect.readers.raw import STAMP, Names, require_length, stamp_at
 
 _ARCHS = {"EM_X86_64": "x64", "EM_AARCH64": "arm64", "EM_386": "x86", "EM_ARM": "arm"}
-_EXECUTABLE = 1
-_RELEASE = re.compile(r"VERS_(\d+\.\d+\.\d+)")  # the core's; a provider's VERS_1.0 is no release number
+_EXECUTABLE, _WRITABLE = 1, 2
+_LOCAL, _WEAK, _OBJECT = 0, 2, 1
+_BASE_VERSION, _WEAK_VERSION = 1, 2
+_RELEASE = re.compile(r"VERS_(\d+\.\d+\.\d+)")  # in a core; a provider's version node is no release number
 
 
 def read(path: Path, data: mmap.mmap) -> Binary:
@@ -32,41 +35,65 @@ def read(path: Path, data: mmap.mmap) -> Binary:
     if dynamic is None:  # a static program, an object file or split debug information: no loader links it
         return Binary(path=path, format="elf", archs=(arch,))
 
-    tables = _Tables(elf, dynamic, data)
+    loads = [each.header for each in segments if each["p_type"] == "PT_LOAD"]
+    places = {each.name: (each["sh_offset"], each["sh_size"]) for each in elf.iter_sections()} if elf["e_shnum"] else {}
+    tables = _Tables(elf, dynamic, loads, data)
+    symbols = _Symbols(tables, places.get(".dynsym"))
+    needed, runpath = tables.strings("DT_NEEDED"), tables.search_path("DT_RUNPATH")
+    own_name = next(iter(tables.strings("DT_SONAME")), None)
     stack = next((each["p_flags"] for each in segments if each["p_type"] == "PT_GNU_STACK"), None)
-    runpath = tables.search_path("DT_RUNPATH")
+    is_core = "OrtGetApiBase" in symbols.exports
+    releases = (match[1] for name in symbols.defined.values() if (match := _RELEASE.fullmatch(name)))
+    read_only = tuple((each["p_offset"], each["p_filesz"]) for each in loads if not each["p_flags"] & _WRITABLE)
     return Binary(
         path=path,
         format="elf",
         archs=(arch,),
-        imports=tuple(map(Import, tables.strings("DT_NEEDED"))),
-        exports=frozenset(tables.exports()),
-        own_name=next(iter(tables.strings("DT_SONAME")), None),
-        version=next((match[1] for name in tables.version_names() if (match := _RELEASE.fullmatch(name))), None),
+        os=_os_of(needed, ".note.android.ident" in places),
+        is_program=own_name is None and any(each["p_type"] == "PT_INTERP" for each in segments),
+        own_name=own_name,
+        version=next(releases, None) if is_core else None,
+        stamp=symbols.stamp,
+        imports=tuple(map(symbols.import_of, needed)),
+        undefined=tuple(symbols.wanted[None]),
+        exports=frozenset(symbols.exports),
+        other_exports=frozenset(symbols.versioned),
+        versions=frozenset(symbols.defined.values()),
         rpath=() if runpath else tables.search_path("DT_RPATH"),
         runpath=runpath,
         # With no such segment the default holds, and on x86 that is executable.
         executable_stack=arch in ("x64", "x86") if stack is None else bool(stack & _EXECUTABLE),
-        gpu_code=_gpu_code(elf, data),
+        alignment=min((each["p_align"] for each in loads), default=None),
+        gpu_code=gpu_code(path, *places[".nv_fatbin"]) if ".nv_fatbin" in places else None,
+        text=(places[".rodata"],) if ".rodata" in places else () if places else read_only,
     )
 
 
+def _os_of(needed: list[str], has_android_note: bool) -> str | None:
+    if has_android_note or "libc.so" in needed:
+        return "android"
+    return "linux" if "libc.so.6" in needed else None
+
+
 class _Tables:
-    def __init__(self, elf: ELFFile, dynamic: DynamicSegment, data: mmap.mmap) -> None:
-        self.elf, self.dynamic, self.data = elf, dynamic, data
+    def __init__(self, elf: ELFFile, dynamic: DynamicSegment, loads: list[Any], data: mmap.mmap) -> None:
+        self.elf, self.dynamic, self.loads, self.data, self.names = elf, dynamic, loads, data, Names(data)
         self.order = "<" if elf.little_endian else ">"
         self.tags: list[Any] = [tag.entry for tag in dynamic.iter_tags()]
-        names = self.offset("DT_STRTAB")
-        if names is None:
+        strings = self.table("DT_STRTAB")
+        if strings is None:
             raise DamagedError("it has no string table")
-        self.names = names
+        self.strings_at = strings
 
-    def offset(self, tag: str) -> int | None:
-        address = next((entry["d_ptr"] for entry in self.tags if entry["d_tag"] == tag), None)
-        return None if address is None else next(self.elf.address_offsets(address), None)
+    def offset(self, address: int) -> int | None:
+        holding = (each for each in self.loads if 0 <= address - each["p_vaddr"] < each["p_filesz"])
+        return next((address - each["p_vaddr"] + each["p_offset"] for each in holding), None)
+
+    def table(self, tag: str) -> int | None:
+        return next((self.offset(entry["d_ptr"]) for entry in self.tags if entry["d_tag"] == tag), None)
 
     def name(self, index: int) -> str:
-        return text_at(self.data, self.names + index)
+        return self.names.at(self.strings_at + index)
 
     def strings(self, tag: str) -> list[str]:
         return [self.name(entry["d_val"]) for entry in self.tags if entry["d_tag"] == tag]
@@ -74,26 +101,65 @@ class _Tables:
     def search_path(self, tag: str) -> tuple[str, ...]:
         return tuple(folder for value in self.strings(tag) if value for folder in value.split(":"))
 
-    def exports(self) -> Iterator[str]:
-        """By `struct`: pyelftools takes seconds over a large symbol table."""
-        start = self.offset("DT_SYMTAB")
+    def linked(self, start: int | None, fields: str) -> Iterator[tuple[int, ...]]:
+        """A list in which each entry ends with the distance to the next. Gives each one's place and fields."""
+        while start is not None:
+            *values, following = struct.unpack_from(f"{self.order}{fields}I", self.data, start)
+            yield (start, *values)
+            start = start + following if following else None
+
+
+class _Symbols:
+    """By `struct`: pyelftools takes seconds over a large symbol table."""
+
+    def __init__(self, tables: _Tables, section: tuple[int, int] | None) -> None:
+        self.tables = tables
+        self.defined = {
+            index: tables.name(struct.unpack_from(f"{tables.order}I", tables.data, entry + name_at)[0])
+            for entry, flags, index, name_at in tables.linked(tables.table("DT_VERDEF"), "2xHH6xI")
+            if not flags & _BASE_VERSION
+        }
+        self.needed = {
+            index: (tables.name(file), tables.name(name))
+            for entry, file, first in tables.linked(tables.table("DT_VERNEED"), "4xII")
+            for _, flags, index, name in tables.linked(entry + first, "4xHHI")
+            if not flags & _WEAK_VERSION
+        }
+        self.exports: set[str] = set()
+        self.versioned: set[str] = set()
+        self.wanted: dict[str | None, list[str]] = defaultdict(list)  # by library; None where any may supply it
+        self.stamp: str | None = None
+        for name, info, is_defined, address, size, version in self._rows(section):
+            if is_defined:
+                self._export(name, version)
+                if size == 4 and info & 15 == _OBJECT and STAMP.match(name) and (offset := tables.offset(address)):
+                    self.stamp = self.stamp or stamp_at(tables.data, offset)
+            elif info >> 4 != _WEAK and version in self.needed:
+                self.wanted[self.needed[version][0]].append(f"{name}@{self.needed[version][1]}")
+            elif info >> 4 != _WEAK and version <= 1:
+                self.wanted[None].append(name)
+
+    def import_of(self, library: str) -> Import:
+        versions = tuple(version for file, version in self.needed.values() if file == library)
+        return Import(library, symbols=tuple(self.wanted[library]), versions=versions)
+
+    def _export(self, name: str, version: int) -> None:
+        self.exports.add(name)
+        if self.defined:
+            self.versioned.add(f"{name}@{self.defined.get(version, '')}")
+
+    def _rows(self, section: tuple[int, int] | None) -> Iterator[tuple[str, int, bool, int, int, int]]:
+        tables, data = self.tables, self.tables.data
+        start, versions_at = tables.table("DT_SYMTAB"), tables.table("DT_VERSYM")
         if start is None:
             return
-        symbol = struct.Struct(self.order + ("IBxH16x" if self.elf.elfclass == 64 else "I8xBxH"))
-        end = start + self.dynamic.num_symbols() * symbol.size
-        require_length(self.data, end)
-        for name, info, section in symbol.iter_unpack(self.data[start:end]):
-            if section and info >> 4:  # defined here, and not local
-                yield self.name(name)
-
-    def version_names(self) -> Iterator[str]:
-        entry = self.offset("DT_VERDEF")
-        while entry is not None:
-            first_name, following = struct.unpack_from(f"{self.order}12xII", self.data, entry)
-            yield self.name(struct.unpack_from(f"{self.order}I", self.data, entry + first_name)[0])
-            entry = entry + following if following else None
-
-
-def _gpu_code(elf: ELFFile, data: mmap.mmap) -> GpuCode | None:
-    section = elf.get_section_by_name(".nv_fatbin") if elf["e_shnum"] else None
-    return gpu_code(data, section["sh_offset"], section["sh_size"]) if section else None
+        wide = tables.elf.elfclass == 64
+        row = struct.Struct(tables.order + ("IBxHQQ" if wide else "IIIBxH"))
+        # The hash table gives no count for a file that exports nothing, so the section's size comes first.
+        count = section[1] // row.size if section and section[0] == start else tables.dynamic.num_symbols()
+        require_length(data, start + count * row.size)
+        versions = struct.unpack_from(f"{tables.order}{count}H", data, versions_at) if versions_at else (1,) * count
+        for fields, version in zip(row.iter_unpack(data[start : start + count * row.size]), versions, strict=True):
+            name, info, home, address, size = fields if wide else (fields[0], *fields[3:], *fields[1:3])
+            if info >> 4 != _LOCAL:
+                yield tables.name(name), info, bool(home), address, size, version & 0x7FFF

@@ -1,8 +1,9 @@
-"""Facts from macOS and iOS binaries. A universal file lists all its architectures and is read by its arm64 slice."""
+"""Facts from macOS and iOS binaries. A universal file has a slice for each architecture and shows its arm64 one."""
 
 import mmap
 import struct
-from collections.abc import Iterator
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +11,59 @@ from macholib import mach_o
 from macholib.MachO import MachO
 
 from multiep.inspect.facts import Binary, Import
-from multiep.inspect.readers.raw import require_length, text_at
+from multiep.inspect.readers.raw import Names, require_length
 
 _ARCHS = {0x0100000C: "arm64", 0x01000007: "x64", 7: "x86", 12: "arm"}
+_SYSTEMS = {1: "macos", 2: "ios", 3: "tvos", 4: "watchos", 6: "mac-catalyst", 7: "ios-simulator"}
 _LOADS = (mach_o.LC_LOAD_DYLIB, mach_o.LC_REEXPORT_DYLIB, mach_o.LC_LOAD_UPWARD_DYLIB, mach_o.LC_LOAD_WEAK_DYLIB)
-_EXPORTED = 0x0F  # defined in a section, external, and neither private nor for the debugger
+_UNDEFINED, _EXPORTED = 0x01, (0x03, 0x0B, 0x0F)  # external, and neither private nor for the debugger
+_WEAK_REFERENCE = 0x40
 
 
 def read(path: Path, data: mmap.mmap) -> Binary:
-    headers = MachO(str(path), allow_unknown_load_commands=True).headers
-    slices = {_ARCHS.get(each.header.cputype, hex(each.header.cputype)): each for each in headers}
-    header = slices.get("arm64", headers[0])
+    names = Names(data)
+    slices = [_slice(path, data, names, each) for each in MachO(str(path), allow_unknown_load_commands=True).headers]
+    if len(slices) == 1:
+        return slices[0]
+    shown = next((each for each in slices if each.arch == "arm64"), slices[0])
+    return replace(shown, archs=tuple(sorted({each.arch for each in slices})), slices=tuple(slices))
 
+
+def _slice(path: Path, data: mmap.mmap, names: Names, header: Any) -> Binary:
     def commands(*kinds: int) -> list[Any]:
         return [command for command in header.commands if command[0].cmd in kinds]
 
-    for _, segment, _ in commands(mach_o.LC_SEGMENT, mach_o.LC_SEGMENT_64):
+    segments = commands(mach_o.LC_SEGMENT, mach_o.LC_SEGMENT_64)
+    for _, segment, _ in segments:
         require_length(data, header.offset + segment.fileoff + segment.filesize)
+    exports, wanted = _symbols(data, names, header, commands(mach_o.LC_SYMTAB))
     identity = next(iter(commands(mach_o.LC_ID_DYLIB)), None)
+    systems = [(_SYSTEMS.get(each.platform), each.minos) for _, each, _ in commands(mach_o.LC_BUILD_VERSION)]
+    systems += [("macos", each.version) for _, each, _ in commands(mach_o.LC_VERSION_MIN_MACOSX)]
+    systems += [("ios", each.version) for _, each, _ in commands(mach_o.LC_VERSION_MIN_IPHONEOS)]
+    system, oldest = systems[0] if systems else (None, None)
     return Binary(
         path=path,
         format="macho",
-        archs=tuple(sorted(slices)),
-        imports=tuple(
-            Import(_text(tail), optional=load.cmd == mach_o.LC_LOAD_WEAK_DYLIB) for load, _, tail in commands(*_LOADS)
-        ),
-        exports=frozenset(name for _, table, _ in commands(mach_o.LC_SYMTAB) for name in _exports(data, header, table)),
+        archs=(_ARCHS.get(header.header.cputype, hex(header.header.cputype)),),
+        os=system,
+        is_program=header.header.filetype == mach_o.MH_EXECUTE,
         own_name=_text(identity[2]).rpartition("/")[2] if identity else None,
         version=str(identity[1].current_version) if identity else None,
+        imports=tuple(
+            Import(_text(tail), optional=load.cmd == mach_o.LC_LOAD_WEAK_DYLIB, symbols=tuple(wanted[ordinal]))
+            for ordinal, (load, _, tail) in enumerate(commands(*_LOADS), 1)
+        ),
+        exports=frozenset(exports),
+        re_exports=bool(commands(mach_o.LC_REEXPORT_DYLIB)),
         rpath=tuple(_text(tail) for _, _, tail in commands(mach_o.LC_RPATH)),
+        oldest_os=None if oldest is None else f"{oldest >> 16}.{oldest >> 8 & 0xFF}",
+        text=tuple(
+            (header.offset + section.offset, section.size)
+            for _, _, sections in segments
+            for section in sections
+            if section.sectname.startswith(b"__cstring")
+        ),
     )
 
 
@@ -46,10 +71,17 @@ def _text(padded: bytes) -> str:
     return padded.partition(b"\0")[0].decode("utf-8", "replace")
 
 
-def _exports(data: mmap.mmap, header: Any, table: Any) -> Iterator[str]:
-    symbol = struct.Struct("<IB11x" if header.header.cputype & 0x01000000 else "<IB7x")
-    start = header.offset + table.symoff
-    require_length(data, start + table.nsyms * symbol.size)
-    for name, kind in symbol.iter_unpack(data[start : start + table.nsyms * symbol.size]):
-        if kind == _EXPORTED:
-            yield text_at(data, header.offset + table.stroff + name).removeprefix("_")
+def _symbols(data: mmap.mmap, names: Names, header: Any, tables: list[Any]) -> tuple[set[str], dict[int, list[str]]]:
+    """Its exports, and the symbols that it wants from each library, by that library's place in the list."""
+    exports: set[str] = set()
+    wanted: dict[int, list[str]] = defaultdict(list)
+    row = struct.Struct("<IBxH8x" if header.header.cputype & 0x01000000 else "<IBxH4x")
+    for _, table, _ in tables[:1]:
+        start, strings = header.offset + table.symoff, header.offset + table.stroff
+        require_length(data, start + table.nsyms * row.size)
+        for name, kind, details in row.iter_unpack(data[start : start + table.nsyms * row.size]):
+            if kind in _EXPORTED:
+                exports.add(names.at(strings + name).removeprefix("_"))
+            elif kind == _UNDEFINED and not details & _WEAK_REFERENCE:
+                wanted[details >> 8].append(names.at(strings + name).removeprefix("_"))
+    return exports, wanted

@@ -1,0 +1,168 @@
+"""What changed between two bundles."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multiep.console import printable
+from multiep.errors import UsageError
+from multiep.files import sha256_of
+from multiep.inspect.bundle import Bundle
+from multiep.inspect.contents import opened
+from multiep.inspect.criteria import FLOORS, Criteria
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import listed
+from multiep.inspect.needs import floor_needs, highest_floors
+from multiep.inspect.scene import Scene
+from multiep.inspect.vendor_versions import version_of
+from multiep.libnames import split_name
+
+_TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "GPU code (PTX)", **FLOORS}
+_MOST_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    content: str  # its hash, or where it links to
+    values: Mapping[str, str | int | None]
+    sets: Mapping[str, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    files: tuple[dict[str, Any], ...]
+    unchanged: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": 1, "same": not self.files, "unchanged": self.unchanged, "files": list(self.files)}
+
+    def to_text(self) -> str:
+        states = [each["state"] for each in self.files]
+        counts = ", ".join(f"{state}: {states.count(state)}" for state in ("added", "removed", "changed"))
+        head = f"{'Different' if self.files else 'The same'} ({counts}, unchanged: {self.unchanged})"
+        return "\n".join(map(printable, [head, *(line for each in self.files for line in _lines(each))]))
+
+
+def compare(old: Path, new: Path) -> Difference:
+    before, after = _snapshot(old), _snapshot(new)
+    pairs = list(_paired(before, after))
+    changes = [_change(*pair) for pair in pairs if None in pair or pair[0] != pair[1]]
+    return Difference(tuple(sorted(changes, key=lambda each: each["path"])), len(pairs) - len(changes))
+
+
+def _snapshot(path: Path) -> list[_File]:
+    with opened(path) as contents:
+        # An archive's one top folder usually has the version in its name.
+        entries = list(contents.iterdir()) if contents != path else []
+        top = (
+            entries[0] if len(entries) == 1 and entries[0].is_dir() and any(map(str.isdigit, entries[0].name)) else None
+        )
+        bundle = Bundle(top or contents)
+        if not bundle.binaries and not bundle.damaged:
+            raise UsageError(f"{path} holds no PE, ELF or Mach-O file.", "Name a library, a folder or an archive.")
+        floors = defaultdict(list)
+        for need in floor_needs(Scene(bundle, Criteria())):
+            floors[need.binary.path].append(need)
+        return [_file(file, bundle, highest_floors(floors[file])) for file in bundle.subjects]
+
+
+def _file(path: Path, bundle: Bundle, floors: Mapping[str, str]) -> _File:
+    label, binary = bundle.label(path), bundle.read(path)
+    if not path.is_file() or (
+        binary and binary.path != path and binary in bundle.binaries and len(bundle.subjects) > 1
+    ):
+        target = str(path.readlink()) if path.is_symlink() else None
+        return _File(label, f"link {target}", {"link": target}, {})
+    values: dict[str, str | int | None] = {"size": path.stat().st_size, "damage": bundle.damaged.get(path)}
+    if binary is None:
+        return _File(label, sha256_of(path), values, {})
+    code = binary.gpu_code
+    return _File(
+        label,
+        sha256_of(path),
+        {**values, "platform": f"{binary.format} {binary.arch}", "version": _version(binary), **floors},
+        {
+            "imports": [each.name for each in binary.imports if not each.delayed],
+            "delay_imports": [each.name for each in binary.imports if each.delayed],
+            "exports": sorted(binary.exports),
+            "sass": code.sass if code else (),
+            "ptx": code.ptx if code else (),
+        },
+    )
+
+
+def _version(binary: Binary) -> str | None:
+    if len(binary.ort.releases) == 1:
+        return binary.ort.releases[0] + (f" ({binary.ort.commit[:7]})" if binary.ort.commit else "")
+    return version_of(binary) or binary.version
+
+
+def _paired(before: list[_File], after: list[_File]) -> Iterator[tuple[_File | None, _File | None]]:
+    """By path; then by folder and stem, which pairs cudart64_110.dll with cudart64_12.dll; then by stem alone."""
+    if len(before) == len(after) == 1:
+        yield before[0], after[0]
+        return
+    for key in (str, _place, lambda path: _place(path)[1]):
+        sides: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
+        for side, files in enumerate((before, after)):
+            for file in files:
+                sides[key(file.path)][side].append(file)
+        pairs = [(old[0], new[0]) for old, new in sides.values() if len(old) == len(new) == 1]
+        yield from pairs
+        matched = {id(file) for pair in pairs for file in pair}
+        before, after = ([file for file in files if id(file) not in matched] for files in (before, after))
+    yield from ((file, None) for file in before)
+    yield from ((None, file) for file in after)
+
+
+def _place(path: str) -> tuple[str, str]:
+    return path.rpartition("/")[0], split_name(path).stem
+
+
+def _change(old: _File | None, new: _File | None) -> dict[str, Any]:
+    nothing = _File("", "", {}, {})
+    was, now = old or nothing, new or nothing
+    values = {
+        key: {"old": was.values.get(key), "new": now.values.get(key)}
+        for key in {**was.values, **now.values}
+        if was.values.get(key) != now.values.get(key)
+    }
+    sets = {}
+    for key in {**was.sets, **now.sets} if old and new else ():
+        before, after = was.sets.get(key, ()), now.sets.get(key, ())
+        if set(before) != set(after):
+            sets[key] = {"added": _only_in(after, before), "removed": _only_in(before, after)}
+    return {
+        "path": now.path or was.path,
+        "old_path": was.path or None,
+        "state": "changed" if old and new else "added" if new else "removed",
+        "changes": values | sets,
+    }
+
+
+def _only_in(names: Collection[str], others: Collection[str]) -> list[str]:
+    known = set(others)
+    return [name for name in names if name not in known]
+
+
+def _lines(file: Mapping[str, Any]) -> Iterator[str]:
+    if file["state"] != "changed":
+        facts = (
+            _shown(key, change["new"] or change["old"]) for key, change in file["changes"].items() if key not in FLOORS
+        )
+        yield f"{file['state']} {file['path']}  ({', '.join(facts)})"
+        return
+    yield f"changed {file['old_path']}" + (f" -> {file['path']}" if file["path"] != file["old_path"] else "")
+    for key, change in file["changes"].items():
+        if "new" in change:
+            text = f"{_shown(key, change['old'])} -> {_shown(key, change['new'])}"
+        else:
+            text = "; ".join(f"{way} {listed(names, _MOST_NAMES_SHOWN)}" for way, names in change.items() if names)
+        yield f"  {_TITLES.get(key, key)}: {text}"
+
+
+def _shown(key: str, value: object) -> str:
+    return f"{value or 0:,} bytes" if key == "size" else str(value or "none")

@@ -1,0 +1,134 @@
+"""What the user's machine must supply."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from multiep.inspect.bundle import Bundle
+from multiep.inspect.criteria import FLOORS
+from multiep.inspect.facts import Binary
+from multiep.inspect.loader import Link
+from multiep.inspect.scene import Scene
+from multiep.inspect.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, VENDOR, Supplier, supplier_of
+from multiep.inspect.vendor_versions import runtimes_of
+from multiep.libnames import is_older, numbers, split_name
+from multiep.nvidia.support import driver_floor
+
+_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
+_FEATURE_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+_EVERY_LINUX_HAS = "2.17"
+_GCC_RUNTIME, _NVIDIA_DRIVER = Supplier(CPP_RUNTIME, "GCC runtime"), Supplier(DRIVER, "NVIDIA driver")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    kind: str
+    name: str
+    libraries: tuple[str, ...]
+    version: str | None = None  # a vendor's major version; for the others, the oldest that will do
+
+    def describe(self) -> str:
+        version = f" {self.version}{'' if self.kind == VENDOR else ' or later'}" if self.version else ""
+        return f"{self.name}{version}{': ' if self.libraries else ''}{', '.join(self.libraries)}"
+
+
+class Need(NamedTuple):
+    """A supplier, with one of its libraries and a version where those are known."""
+
+    supplier: Supplier
+    library: str | None
+    version: str | None
+
+
+@dataclass(frozen=True)
+class FloorNeed:
+    """The oldest system of one kind that a file loads on."""
+
+    binary: Binary
+    kind: str
+    version: str
+    symbols: tuple[str, ...] = ()  # those that need this version
+
+
+def left_to_machine(link: Link, bundle: Bundle) -> Supplier | None:
+    """Who supplies an import that the bundle does not. A vendor runtime counts only where none of it is here."""
+    supplier, importer = supplier_of(link.wanted.name, link.importer.format), link.importer
+    if supplier is None or supplier.runtime is None:
+        return supplier
+    borrowed, wanted = supplier.runtime.borrowed, split_name(link.wanted.name)
+    for path in bundle.reachable_paths:
+        name = split_name(path.name)
+        if supplier_of(path.name, importer.format) != supplier or (name.is_of(borrowed) and name.stem != wanted.stem):
+            continue
+        is_near = path.is_relative_to(importer.path.parent) or path.parent in bundle.search_paths
+        if is_near and (binary := bundle.read(path)) and binary.fits(importer):
+            return None
+    return supplier
+
+
+def msvc_toolset(binary: Binary) -> str | None:
+    """None for other linkers, and for lld-link, which always says 14.0."""
+    linker = numbers(binary.linker or "")
+    return binary.linker if linker[:1] == (14,) and linker > (14, 0) else None
+
+
+def floor_needs(scene: Scene) -> Iterator[FloorNeed]:
+    highest: dict[tuple[Binary, str], FloorNeed] = {}
+    for link in (each for each in scene.links if each.found is None):
+        for label in link.wanted.versions:
+            if match := _SYMBOL_VERSION.fullmatch(_FEATURE_VERSIONS.get(label, label)):
+                symbols = tuple(each.partition("@")[0] for each in link.wanted.symbols if each.endswith(f"@{label}"))
+                need = FloorNeed(link.importer, match[1].lower(), match[2], symbols)
+                earlier = highest.get((need.binary, need.kind), need)
+                highest[need.binary, need.kind] = max(earlier, need, key=lambda each: numbers(each.version))
+    yield from highest.values()
+    for part in dict.fromkeys(binary for load in scene.loads for binary in load.binaries):
+        if part.oldest_os and part.os in FLOORS:
+            yield FloorNeed(part, part.os, part.oldest_os)
+
+
+def highest_floors(needs: Iterable[FloorNeed]) -> dict[str, str]:
+    return {need.kind: need.version for need in sorted(needs, key=lambda need: numbers(need.version))}
+
+
+def requirements(needs: Iterable[Need]) -> list[Requirement]:
+    """Merges what `needs_of` gives: one for each release of a vendor's runtime, and one for each other supplier."""
+    libraries: dict[tuple[Supplier, str], dict[str, str]] = defaultdict(dict)
+    oldest: dict[Supplier, str] = {}
+    for supplier, library, version in needs:
+        names = libraries[supplier, (version or "") if supplier.kind == VENDOR else ""]
+        if library:
+            names.setdefault(library.lower(), library)
+        if version and supplier.kind != VENDOR:
+            oldest[supplier] = max(
+                oldest.get(supplier, version), version, key=lambda text: numbers(text.split("_")[-1])
+            )
+    return [
+        Requirement(
+            supplier.kind, supplier.name, tuple(names[key] for key in sorted(names)), release or oldest.get(supplier)
+        )
+        for (supplier, release), names in sorted(libraries.items(), key=lambda item: item[0])
+    ]
+
+
+def needs_of(scene: Scene) -> Iterator[Need]:
+    for process in scene.processes:
+        uses = {use.name: use for use in runtimes_of(process)}
+        for link in (each for each in process.links if each.found is None and not each.wanted.optional):
+            supplier = left_to_machine(link, scene.bundle)
+            if supplier and supplier.runtime:
+                release = supplier.runtime.release_of(split_name(link.wanted.name))
+                use = uses.get(supplier.name)
+                yield Need(supplier, link.wanted.name, release or (use.version if use else None))
+            elif supplier and supplier.kind != OS:
+                yield Need(supplier, link.wanted.name, msvc_toolset(link.importer) if supplier.name == MSVC else None)
+        cuda = uses.get("CUDA") if any(each.is_provider or each.is_plugin for each in process.binaries) else None
+        if cuda and (floor := driver_floor(cuda.version or "", cuda.shown_by.os)):
+            yield Need(_NVIDIA_DRIVER, None, floor)
+    for kind, version in highest_floors(floor_needs(scene)).items():
+        if kind == "glibcxx":
+            yield Need(_GCC_RUNTIME, None, f"GLIBCXX_{version}")
+        elif kind != "cxxabi" and (kind != "glibc" or is_older(_EVERY_LINUX_HAS, version)):
+            yield Need(Supplier(OS, FLOORS[kind]), None, version)

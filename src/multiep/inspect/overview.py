@@ -1,0 +1,112 @@
+"""What a bundle is: its ORT release, its EPs, its vendor runtimes, the GPUs that it covers, and who needs what."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from multiep import registry
+from multiep.inspect.facts import Binary
+from multiep.inspect.loader import Link
+from multiep.inspect.needs import left_to_machine
+from multiep.inspect.scene import Process, Scene, ep_of
+from multiep.inspect.suppliers import runtime_of
+from multiep.inspect.vendor_versions import RuntimeUse, runtimes_of
+from multiep.nvidia import support
+from multiep.nvidia.gpus import coverage
+
+BUNDLED, MISSING = "bundled", "missing"
+
+
+@dataclass(frozen=True)
+class Dependency:
+    name: str
+    load: Literal["linked", "delayed", "run-time"]
+    kind: str  # bundled, missing, or the kind of its supplier
+    optional: bool
+    file: str | None  # where it is bundled
+
+
+@dataclass(frozen=True)
+class Overview:
+    """Of one folder with a core, a provider or a plugin."""
+
+    folder: str
+    platform: str
+    ort: str | None
+    providers: tuple[str, ...]
+    plugins: tuple[str, ...]
+    runtimes: tuple[RuntimeUse, ...]
+    # For each file with GPU code and each NVIDIA runtime, by SM: sass, ptx, supported, or None.
+    gpu_grid: Mapping[str, Mapping[int, str | None]]
+
+    @property
+    def gpus(self) -> dict[int, str]:
+        """Those that every part runs on: by `sass`, or by `ptx` where any part has nothing else."""
+        rows = list(self.gpu_grid.values())
+        columns = {sm: {row[sm] for row in rows} for sm in (rows[0] if rows else ())}
+        return {sm: "ptx" if "ptx" in cells else "sass" for sm, cells in columns.items() if None not in cells}
+
+
+def dependencies(scene: Scene) -> dict[str, list[Dependency]]:
+    """By importer. One that a library finds in one process and misses in another is shown as missing."""
+    found: dict[str, dict[str, Dependency]] = {}
+    for link in scene.links:
+        named = found.setdefault(scene.bundle.label(link.importer.path), {})
+        dependency = _dependency(link, scene)
+        if link.wanted.name not in named or dependency.kind == MISSING:
+            named[link.wanted.name] = dependency
+    return {label: list(named.values()) for label, named in found.items()}
+
+
+def _dependency(link: Link, scene: Scene) -> Dependency:
+    wanted, file = link.wanted, link.library.path if link.library else link.found
+    supplier = None if file else left_to_machine(link, scene.bundle)
+    return Dependency(
+        wanted.name,
+        "run-time" if wanted.purpose else "delayed" if wanted.delayed else "linked",
+        BUNDLED if file else supplier.kind if supplier else MISSING,
+        wanted.optional,
+        scene.bundle.label(file) if file else None,
+    )
+
+
+def overviews(scene: Scene) -> Iterator[Overview]:
+    for process in scene.processes:
+        own = [each for each in process.binaries if each.loads_providers or each.is_provider or each.is_plugin]
+        if not own:
+            continue
+        first = max(own, key=lambda each: (each.is_core, each.loads_providers))
+        shipped = {ep.name for each in own if each.is_provider and (ep := ep_of(each))}
+        built_in = {ep.name for ep in registry.providers().values() if not ep.library and ep.export in first.exports}
+        uses = runtimes_of(process)
+        yield Overview(
+            folder=scene.bundle.label(process.folder),
+            platform=_platform_of(first),
+            ort=first.ort.releases[0] if len(first.ort.releases) == 1 else None,
+            providers=tuple(sorted(shipped | built_in | ({"cpu"} if first.loads_providers else set()))),
+            plugins=tuple(dict.fromkeys(each.loader_name for each in own if each.is_plugin and not each.is_provider)),
+            runtimes=tuple(uses),
+            gpu_grid=_gpu_grid(process, uses, sorted({*support.gpu_names(), *scene.criteria.gpus})),
+        )
+
+
+def _platform_of(binary: Binary) -> str:
+    fitting = [each for each in registry.platforms().values() if binary.is_for(each)]
+    return (
+        fitting[0].name
+        if len(fitting) == 1 and len(binary.archs) == 1
+        else f"{binary.os or binary.format} {binary.arch}"
+    )
+
+
+def _gpu_grid(process: Process, uses: list[RuntimeUse], sms: list[int]) -> dict[str, dict[int, str | None]]:
+    grid: dict[str, dict[int, str | None]] = {
+        each.path.name: {sm: coverage(sm, each.gpu_code.sass, each.gpu_code.ptx) for sm in sms}
+        for each in process.binaries
+        if each.gpu_code and not runtime_of(each)
+    }
+    for use in uses if grid else ():
+        # TensorRT is left out: CUDA alone serves the GPUs that it has dropped.
+        if use.name != "TensorRT" and (supported := support.gpu_range(use.name, use.version or "")):
+            grid[f"{use.name} {use.version}"] = {sm: "supported" if supported.holds(sm) else None for sm in sms}
+    return grid

@@ -1,0 +1,65 @@
+"""Facts from a binary's string constants. They are read in pieces, as a provider has tens of megabytes of them."""
+
+import re
+from collections.abc import Iterator
+
+from multiep.inspect.facts import Binary, OrtBuild
+
+_PIECE, _MARGIN = 1 << 20, 256
+# Each pattern starts with fixed bytes, which makes the search many times faster; what precedes them is read after.
+_NAME_ENDS = {"pe": re.compile(rb"\.dll(?=\0)"), "elf": re.compile(rb"\.so(\.\d+)*(?=\0)")}
+_WIDE_NAME_END = re.compile(re.escape(".dll\0".encode("utf-16-le")))
+_RELEASE = re.compile(rb"1\.(?<![\w.-]1\.)\d\d\.\d\d?(?=\0)")
+_COMMIT = re.compile(rb"git-commit-id=([0-9a-f]{7,})")
+_REFUSAL = re.compile(rb" execution provider is not enab")  # the optimiser may have cut off the rest
+# Microsoft's 1.26.20260508.3.8c546c3 has a date where the patch number would be.
+_FILE_VERSION = re.compile(r"(1\.\d+)(?:\.\d{8}\.\d+\.([0-9a-f]{7,})|(\.\d{1,2})(?!\d))?")
+
+
+def library_names(binary: Binary) -> frozenset[str]:
+    """File names that it holds as text, and so may open at run time."""
+    names = set()
+    for piece, start in _pieces(binary) if binary.format in _NAME_ENDS else ():
+        for end in _NAME_ENDS[binary.format].finditer(piece, start):
+            names.add(_word_before(end) + end[0].decode())
+        for end in _WIDE_NAME_END.finditer(piece, start) if binary.format == "pe" else ():
+            names.add(_word_before(end, "utf-16-le") + ".dll")
+    return frozenset(names)
+
+
+def ort_build(binary: Binary) -> OrtBuild:
+    stated = _FILE_VERSION.match(binary.version or "")
+    release, commit = (stated[1] + (stated[3] or ""), stated[2]) if stated else (None, None)
+    if not binary.loads_providers:
+        if release or binary.is_bridge:
+            return OrtBuild((release,) if release else (), commit)
+        return OrtBuild(tuple(sorted({match[0].decode() for match in _search(binary, _RELEASE)})))
+
+    written = sorted(match[0].decode() for match in _search(binary, _RELEASE))
+    release = next((each for each in reversed(written) if not release or f"{each}.".startswith(f"{release}.")), release)
+    return OrtBuild(
+        (release,) if release else (),
+        commit or next((match[1].decode() for match in _search(binary, _COMMIT)), None),
+        frozenset(_word_before(match) for match in _search(binary, _REFUSAL)),
+    )
+
+
+def _search(binary: Binary, pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
+    return (match for piece, start in _pieces(binary) for match in pattern.finditer(piece, start))
+
+
+def _pieces(binary: Binary) -> Iterator[tuple[bytes, int]]:
+    """Overlapping pieces, each with the place where its new part starts."""
+    with binary.path.open("rb") as file:
+        for first, size in binary.text:
+            end = min(first + size, binary.size)
+            for offset in range(first, end, _PIECE):
+                history = min(_MARGIN, offset - first)
+                file.seek(offset - history)
+                yield file.read(history + min(_PIECE + _MARGIN, end - offset)), history
+
+
+def _word_before(match: re.Match[bytes], encoding: str = "latin-1") -> str:
+    start = match.start()
+    text = match.string[start - min(200, start - start % 2) : start].decode(encoding, "replace")
+    return re.split(r"[^A-Za-z0-9_.+%-]", text)[-1]

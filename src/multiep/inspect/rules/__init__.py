@@ -1,0 +1,47 @@
+"""The rules. Each is a function from a scene to findings."""
+
+from multiep.inspect.rules import (
+    dependencies,
+    files,
+    floors,
+    gpus,
+    label,
+    managed,
+    manifests,
+    ort,
+    symbols,
+    unix,
+    vendors,
+    windows,
+)
+
+RULES = (
+    dependencies.unresolved_imports,
+    symbols.missing_from_libraries,
+    symbols.undefined_in_process,
+    files.mixed_architectures,
+    files.bundled_drivers,
+    files.external_links,
+    manifests.against_manifests,
+    ort.missing_bridges,
+    ort.mixed_builds,
+    ort.unloadable_providers,
+    ort.misplaced_providers,
+    managed.managed_versions,
+    vendors.renamed_libraries,
+    vendors.mixed_releases,
+    vendors.out_of_step,
+    windows.msvc_runtimes,
+    windows.debug_runtimes,
+    windows.system_copies,
+    windows.hybrids,
+    unix.executable_stacks,
+    unix.nonportable_runpaths,
+    unix.android_alignment,
+    floors.exceeded_floors,
+    gpus.gpu_code,
+    gpus.vendor_support,
+    label.wrong_platforms,
+    label.labelled_providers,
+    files.damaged_files,  # last: the others may read files on a search path
+)

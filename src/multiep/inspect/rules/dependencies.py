@@ -1,0 +1,116 @@
+"""Judges the imports that the loader model could not resolve and that the machine is not to supply."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.loader import Link
+from multiep.inspect.needs import left_to_machine
+from multiep.inspect.scene import Scene
+from multiep.inspect.suppliers import VENDOR, supplier_of
+from multiep.libnames import split_name
+
+# What goes wrong in the same way for a whole vendor runtime has one cause.
+_ONCE_A_RUNTIME = ("missing-vendor-runtime", "wrong-major-version")
+
+
+def unresolved_imports(scene: Scene) -> Iterator[Finding]:
+    groups: dict[tuple[Path, str, str], list[tuple[Link, Path | None]]] = defaultdict(list)
+    for link in sorted(scene.links, key=lambda link: link.wanted.optional):
+        if link.found is None and (case := _case(link, scene)):
+            code, other = case
+            supplier = supplier_of(link.wanted.name, link.importer.format)
+            whole = supplier and supplier.kind == VENDOR and code in _ONCE_A_RUNTIME
+            what = supplier.name if supplier and whole else link.absent_path.name.lower()
+            if code == "unreachable-dependency" and other and other.name.lower() == what:
+                what = str(other.parent)  # one folder that is not searched
+            groups[link.importer.path.parent, code, what].append((link, other))
+    for (_, code, _), cases in groups.items():
+        link, other = cases[0]
+        message, fix = _wording(code, link, other, scene)
+        if more := [each.wanted.name for each, _ in cases if each.wanted.name.lower() != link.wanted.name.lower()]:
+            message += "" if code == "missing-vendor-runtime" else f" The same goes for {listed(more)}."
+        absent = dict.fromkeys(each.absent_path for each, _ in cases)
+        yield scene.finding(code, link.importer, message, fix, *absent)
+
+
+def _case(link: Link, scene: Scene) -> tuple[str, Path | None] | None:
+    """The finding's code, and the file that is here instead."""
+    if supplier := left_to_machine(link, scene.bundle):
+        is_fault = supplier.kind == VENDOR and scene.criteria.self_contained and not link.wanted.optional
+        return ("missing-vendor-runtime", None) if is_fault else None
+    if link.wanted.optional:
+        return ("missing-optional-library", None) if link.wanted.purpose else None
+
+    importer, absent, bundle = link.importer, link.absent_path, scene.bundle
+    alike = bundle.with_stem(split_name(absent.name).stem)
+    alike = sorted(
+        alike, key=lambda path: (-len({*path.parents} & {*absent.parents}), len(path.parts))
+    )  # nearest first
+    fitting = [path for path in alike if (binary := bundle.read(path)) and binary.fits(importer)]
+    beside = next((path for path in alike if str(path).lower() == str(absent).lower() and path not in fitting), None)
+    if beside and (binary := bundle.read(beside)) and binary.format == importer.format:
+        # Where the files as wholes do not fit, the rule for that reports it; here it is one slice that is missing.
+        whole = bundle.read(importer.path)
+        return ("mixed-architectures", beside) if whole and whole.fits(binary) else None
+    if beside and beside in bundle.damaged:
+        return None  # that is the root cause, and it has its own finding
+    if same := next((path for path in fitting if path.name.lower() == absent.name.lower()), None):
+        return "unreachable-dependency", same
+    near = [path for path in fitting if path.is_relative_to(absent.parent) or path.parent in bundle.search_paths]
+    if other := next((path for path in near if _is_another_version(path, link, scene)), None):
+        return "wrong-major-version", other
+    return "missing-runtime-library" if link.wanted.purpose else "missing-dependency", next(iter(near), None)
+
+
+def _is_another_version(path: Path, link: Link, scene: Scene) -> bool:
+    binary = scene.bundle.read(path)
+    return binary is not None and binary.name.version != split_name(link.wanted.name).version
+
+
+def _wording(code: str, link: Link, other: Path | None, scene: Scene) -> tuple[str, str]:
+    need, name, importer = link.describe(), link.absent_path.name, link.importer
+    need += f" for {link.wanted.purpose}" if link.wanted.purpose else ""
+    supplier = supplier_of(link.wanted.name, importer.format)
+    runtime = supplier.runtime if supplier else None
+    here = scene.bundle.label(other) if other else None
+    release = runtime.release_of(split_name(name)) if runtime else None
+    source = " ".join(filter(None, (runtime.name if runtime else None, release)))
+
+    if code == "missing-vendor-runtime":
+        return f"{need}, and the bundle has no {source} libraries.", "Add them, or leave out --self-contained."
+    if code == "mixed-architectures":
+        return f"{need}, and {here} has no code for {importer.arch}.", f"Use a build of it for {importer.arch}."
+    if code == "unreachable-dependency":
+        fix = _search_fix(link, other)
+        where = f"It is here as {here}, but the loader will not look there."
+        return f"{need}. {where}", f"{fix}. Or, if the application adds that folder, name it with --search-path."
+    if code == "wrong-major-version":
+        fix = f"Ship {source if release else name}, or a build of {importer.path.name} for the version that is here."
+        return f"{need}, and another version is here: {here}.", f"{fix} Renaming the file does not help."
+    if here:
+        return f"{need}. It is here as {here}, and not under that name.", f"Store it as {name}, or add that link."
+    part = f", though other {runtime.name} libraries are" if runtime else ""
+    origin = f" from the same {runtime.name} package as the others" if runtime else ""
+    if code == "missing-optional-library":
+        return f"{need}, and does not find it. All else works without it.", f"If you need that, add {name}."
+    return (
+        f"{need}{'. It' if link.wanted.purpose else ', which'} is not in the bundle{part}.",
+        f"Add {name}{origin}, or name the folder that will hold it with --search-path.",
+    )
+
+
+def _search_fix(link: Link, here: Path | None) -> str:
+    importer, name = link.importer.path.name, link.absent_path.name
+    if link.importer.format == "pe":
+        return f"Put it in the folder of {link.chain[0].path.name}"
+    if link.importer.format == "elf":
+        search = f"give {importer} the RUNPATH $ORIGIN" + (
+            f", and have it name just {name}" * ("/" in link.wanted.name)
+        )
+    else:
+        search = f"have {importer} name it @rpath/{name}, with the rpath @loader_path"
+    if here == link.absent_path:
+        return search[0].upper() + search[1:]
+    return f"Put it beside {importer} under exactly that name, and {search}"

@@ -1,0 +1,31 @@
+"""Holds each file to the oldest system that the user or the target declares."""
+
+from collections.abc import Iterator
+
+from multiep.inspect.criteria import FLOORS
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.needs import FloorNeed, floor_needs
+from multiep.inspect.scene import Scene
+from multiep.libnames import numbers
+
+
+def exceeded_floors(scene: Scene) -> Iterator[Finding]:
+    for need in floor_needs(scene) if scene.criteria.floors else ():
+        floor = scene.criteria.floors.get(need.kind)
+        if floor and _padded(need.version) > _padded(floor):
+            title = FLOORS[need.kind]
+            why = f", for {listed(need.symbols)}" if need.symbols else ""
+            message = f"{need.binary.path.name} needs {title} {need.version}{why}. The floor is {floor}."
+            yield scene.finding("floor-exceeded", need.binary, message, f"{_fix(need, floor)}, or raise the floor.")
+
+
+def _padded(version: str) -> tuple[int, ...]:
+    return (*numbers(version), 0, 0)[:3]
+
+
+def _fix(need: FloorNeed, floor: str) -> str:
+    if need.binary.format == "macho":
+        return f"Build it with the deployment target {floor}"
+    if need.kind == "glibc":
+        return f"Build it on a system with glibc {floor} or older"
+    return "Build it with an older GCC or with -static-libstdc++"

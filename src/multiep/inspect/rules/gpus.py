@@ -1,0 +1,97 @@
+"""Whether the bundle runs on the GPUs and the driver that the user names."""
+
+from collections.abc import Iterator
+
+from multiep.inspect.facts import Binary, GpuCode
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.scene import Process, Scene
+from multiep.inspect.suppliers import runtime_of
+from multiep.inspect.vendor_versions import RuntimeUse, runtimes_of
+from multiep.libnames import is_older
+from multiep.nvidia import support
+from multiep.nvidia.gpus import coverage, gpu_title
+from multiep.nvidia.tensorrt import resource_for, split_resources
+
+
+def gpu_code(scene: Scene) -> Iterator[Finding]:
+    """Of providers and the user's own libraries. A vendor's are judged by its release instead."""
+    for binary in scene.bundle.binaries:
+        code = binary.gpu_code
+        if code is None or runtime_of(binary):
+            continue
+        if not any(entry.isdigit() for entry in code.ptx):
+            message = f"{binary.path.name} has no forward-compatible PTX, so it will not run on later GPUs."
+            fix = "End its architectures with one such as 90-virtual, without a letter."
+            yield scene.finding("no-forward-ptx", binary, message, fix)
+        for sm in scene.criteria.gpus:
+            yield from _on_gpu(binary, code, sm, scene)
+
+
+def _on_gpu(binary: Binary, code: GpuCode, sm: int, scene: Scene) -> Iterator[Finding]:
+    how, name, driver = coverage(sm, code.sass, code.ptx), binary.path.name, scene.criteria.driver
+    rebuild = f"build it with --cuda-archs {sm}"
+    if how is None:
+        has = f"SASS for {', '.join(code.sass) or 'none'} and PTX for {', '.join(code.ptx) or 'none'}"
+        message = f"{name} has no code that runs on {gpu_title(sm)}. It has {has}."
+        yield scene.finding("no-gpu-code", binary, message, f"Use `multiep build`, and {rebuild}.")
+    if how != "ptx":
+        return
+    toolkit, needed = support.toolkit_of_ptx(code.ptx_isa or "") or (None, None)
+    only = f"{name} has only PTX for {gpu_title(sm)}"
+    if driver and needed and is_older(driver, needed):
+        message = f"{only}. It is from CUDA {toolkit}, and driver {driver} cannot compile it."
+        yield scene.finding("driver-too-old", binary, message, f"Update the driver to {needed} or later, or {rebuild}.")
+    elif driver and not needed:
+        message = f"{only}, of a version ({code.ptx_isa or 'not stated'}) whose driver multiep does not know."
+        yield scene.finding("not-checked", binary, message, "Use a driver as new as the toolkit that built it.")
+    else:
+        message = f"{only}. {f'Driver {needed} or later' if needed else 'The driver'} compiles it at the first start."
+        yield scene.finding("jit-compiled", binary, message, f"If that takes too long, {rebuild}.")
+
+
+def vendor_support(scene: Scene) -> Iterator[Finding]:
+    if not scene.criteria.gpus and not scene.criteria.driver:
+        return
+    for process in scene.processes:
+        for use in runtimes_of(process):
+            yield from _supported_gpus(use, scene)
+            floor = support.driver_floor(use.version or "", use.shown_by.os) if use.name == "CUDA" else None
+            if floor and scene.criteria.driver and is_older(scene.criteria.driver, floor):
+                message = f"CUDA {use.version} needs driver {floor} or later, and it is {scene.criteria.driver}."
+                fix = "Update the driver, or use a bundle for an older CUDA."
+                yield scene.finding("driver-too-old", use.shown_by, message, fix)
+        yield from _builder_resources(process, scene)
+        for provider in (each for each in process.binaries if each.is_provider and each.name.stem.endswith("_cuda")):
+            if provider.gpu_code is None and scene.criteria.gpus:
+                message = f"No GPU code was found in {provider.path.name}."
+                yield scene.finding("not-checked", provider, message, "Try it on that GPU with `multiep smoke`.")
+
+
+def _supported_gpus(use: RuntimeUse, scene: Scene) -> Iterator[Finding]:
+    if not scene.criteria.gpus or not support.is_nvidias(use.name):
+        return
+    supported = support.gpu_range(use.name, use.version or "")
+    title = f"{use.name} {use.version or ''}".strip()
+    if supported is None:
+        message = f"multiep does not know which GPUs this {title} supports."
+        yield scene.finding("not-checked", use.shown_by, message, "See NVIDIA's support matrix.")
+    elif outside := [sm for sm in scene.criteria.gpus if not supported.holds(sm)]:
+        message = f"{title} supports {supported}, and not {listed(map(gpu_title, outside))}."
+        fix = f"Use {'an older' if outside[0] < supported.lowest else 'a newer'} {use.name}."
+        yield scene.finding("unsupported-gpu", use.shown_by, message, fix)
+
+
+def _builder_resources(process: Process, scene: Scene) -> Iterator[Finding]:
+    resources = split_resources(each.name.stem for each in process.binaries)
+    core = next((each for each in process.binaries if each.name.stem == "nvinfer"), None)
+    if core is None or not resources:
+        return
+    for sm in scene.criteria.gpus:
+        resource = resource_for(sm, resources)
+        fix = "Add the builder resource for that GPU from the same TensorRT package."
+        if resource is None:
+            message = f"TensorRT has no builder resource for {gpu_title(sm)} here, and not the one of PTX."
+            yield scene.finding("no-gpu-code", core, message, fix)
+        elif resource == "ptx":
+            message = f"TensorRT has only its PTX builder resource for {gpu_title(sm)}."
+            yield scene.finding("jit-compiled", core, message, fix)

@@ -1,0 +1,51 @@
+"""Whether the contents are what `--target` says."""
+
+from collections.abc import Iterator
+
+from multiep import registry
+from multiep.inspect.facts import ANY_ARCH, Binary
+from multiep.inspect.findings import Finding
+from multiep.inspect.scene import Scene
+from multiep.target import Target
+
+
+def wrong_platforms(scene: Scene) -> Iterator[Finding]:
+    if scene.criteria.target is None:
+        return
+    platform = scene.criteria.target.platform
+    for binary in scene.bundle.binaries:
+        if binary.arch != ANY_ARCH and not binary.is_for(platform):
+            kind = f"{binary.os or binary.format} code for {binary.arch}"
+            message = f"{binary.path.name} is {kind}, which {platform.name} cannot load."
+            yield scene.finding("wrong-platform", binary, message, f"Use its {platform.name} build.")
+
+
+def labelled_providers(scene: Scene) -> Iterator[Finding]:
+    target = scene.criteria.target
+    for core in scene.bundle.binaries:
+        if target and core.is_core and core.is_for(target.platform):
+            yield from _providers_of(core, target, scene)
+
+
+def missing_core(target: Target) -> Finding:
+    fix = f"Add {target.platform.library('onnxruntime')}."
+    return Finding("missing-core", ".", "No library here exports OrtGetApiBase.", fix)
+
+
+def _providers_of(core: Binary, target: Target, scene: Scene) -> Iterator[Finding]:
+    platform, name = target.platform, core.path.name
+    for ep in registry.providers().values():
+        file = core.path.with_name(platform.library(ep.library)) if ep.library else None
+        known = ep.export in core.exports
+        present = scene.bundle.entry(file.parent, file.name, ignore_case=core.format == "pe") if file else known
+        if ep in target.providers and not present:
+            reason = f"{file.name} is not beside {name}" if file else f"{name} was built without it"
+            message = f"{target.name} promises {ep.title}, but {reason}."
+            fix = f"Build or bundle {target.name} anew."
+            yield scene.finding("missing-provider", core, message, fix, file or core.path)
+        elif ep not in target.providers and present:
+            message = f"{ep.title} is here too, though {target.name} does not name it."
+            yield scene.finding("extra-provider", file or core, message, "Nothing, unless you want it left out.")
+        elif file and known and not present:
+            message = f"{name} can load {ep.title}, whose {file.name} is not shipped."
+            yield scene.finding("unshipped-provider", core, message, f"Nothing, unless you want {ep.title}.")

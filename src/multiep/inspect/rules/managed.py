@@ -1,0 +1,64 @@
+"""Whether .NET's half of ONNX Runtime has the version of the native half."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding
+from multiep.inspect.scene import Scene
+from multiep.libnames import is_older
+
+_ASSEMBLY = "microsoft.ml.onnxruntime.dll"
+_PACKAGE = re.compile(r"Microsoft\.ML\.OnnxRuntime(\.Managed|\.Gpu(?:\.\w+)?|\.DirectML)?/(.*)", re.IGNORECASE)
+# Not 0.0.0 or 1.0.0, which builds without a version get. A longer third part is a date.
+_RELEASE = re.compile(r"1\.[1-9]\d*(\.\d{1,2}(?!\d))?")
+
+
+def managed_versions(scene: Scene) -> Iterator[Finding]:
+    bundle = scene.bundle
+    stated: dict[Path, dict[Path, str | None]] = {}
+    for binary in (each for each in bundle.binaries if each.path.name.lower() == _ASSEMBLY):
+        stated.setdefault(binary.path.parent, {})[binary.path] = _release(binary.version)
+    for path in (each for each in bundle.subjects if each.name.lower().endswith(".deps.json")):
+        try:
+            if release := _release(_version_in(path)):
+                stated.setdefault(path.parent, {})[path] = release
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            message = f"{path.name} is not a readable list of .NET dependencies."
+            yield scene.finding("not-checked", path, message, "Publish the application again.")
+    for folder, versions in stated.items():
+        cores = [
+            each
+            for each in bundle.binaries
+            if each.is_core and (each.path.parent == folder or each.path.is_relative_to(folder / "runtimes"))
+        ]
+        yield from _compared(versions, [each for each in cores if each.ort.releases], scene)
+
+
+def _compared(versions: dict[Path, str | None], cores: list[Binary], scene: Scene) -> Iterator[Finding]:
+    known = {release: path for path, release in reversed(versions.items()) if release}  # each once, by its first file
+    if cores and not known:
+        path = next(iter(versions))
+        message = f"{path.name} states no version, and no .deps.json beside it does."
+        yield scene.finding("not-checked", path, message, f"Check that its package is {cores[0].ort.releases[0]}.")
+    for release, path in known.items():
+        for core in cores:
+            native = core.ort.releases[0]
+            if is_older(release, native) or is_older(native, release):
+                message = f"{path.name} is for ONNX Runtime {release}, and {scene.bundle.label(core.path)} is {native}."
+                fix = f"Reference Microsoft.ML.OnnxRuntime.Managed {native}, or ship the native libraries of {release}."
+                yield scene.finding("managed-mismatch", path, message, fix)
+                break
+
+
+def _version_in(deps: Path) -> str | None:
+    packages = [match for name in json.loads(deps.read_bytes())["libraries"] if (match := _PACKAGE.fullmatch(name))]
+    managed = min(packages, key=lambda match: (match[1] or "").lower() != ".managed", default=None)
+    return managed[2] if managed else None
+
+
+def _release(version: str | None) -> str | None:
+    match = _RELEASE.match(version or "")
+    return match[0] if match else None

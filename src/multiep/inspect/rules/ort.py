@@ -1,0 +1,99 @@
+"""Whether ONNX Runtime's own libraries belong together."""
+
+from collections.abc import Iterator
+
+from multiep.declare import BRIDGE
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.rules.manifests import manifest_libraries
+from multiep.inspect.scene import Scene, ep_of
+from multiep.libnames import is_older
+
+_ONE_PACKAGE = "Take the core, the bridge and every provider from one package or one build."
+
+
+def missing_bridges(scene: Scene) -> Iterator[Finding]:
+    """An ELF provider does not list the bridge among its needs: the core loads it first, from its own folder."""
+    name = f"lib{BRIDGE}.so"
+    providers = {each.path.parent: each for each in scene.bundle.binaries if each.format == "elf" and each.is_provider}
+    for folder, provider in providers.items():
+        if not scene.bundle.entry(folder, name, ignore_case=False):
+            message = f"{provider.path.name} works only through {name}, which is not beside it."
+            yield scene.finding("missing-bridge", provider, message, f"Add {name} from the same build.", folder / name)
+
+
+def mixed_builds(scene: Scene) -> Iterator[Finding]:
+    """The core and a provider share C++ classes, whose layout changes from commit to commit."""
+    vouched = manifest_libraries(scene)
+    for binaries in scene.bundle.folders.values():
+        parts = [each for each in binaries if each.is_provider or each.is_bridge]
+        cores = [each for each in binaries if each.loads_providers]
+        # With no core here, the providers must at least agree with each other.
+        for standard in cores or [each for each in parts if each.is_provider and each.ort.releases][:1]:
+            if odd := [each for each in parts if each.fits(standard) and _differ(standard, each)]:
+                builds = listed(f"{each.path.name} of {_build_name(each)}" for each in odd)
+                message = f"{standard.path.name} is of ONNX Runtime {_build_name(standard)}, and {builds}."
+                # Where all the others disagree with the core, it is the core that was swapped.
+                culprits = [standard] if len(odd) == len(parts) > 1 else odd
+                yield scene.finding("mixed-builds", culprits[0], message, _ONE_PACKAGE, *(b.path for b in culprits))
+        unknown = [each for each in parts if each.is_provider and not each.ort.releases and each.path not in vouched]
+        if cores and unknown and not scene.criteria.one_build:
+            message = (
+                f"No release number is in {listed(each.path.name for each in unknown)} to compare with the core's."
+            )
+            yield scene.finding("not-checked", unknown[0], message, _ONE_PACKAGE)
+
+
+def _differ(one: Binary, other: Binary) -> bool:
+    ours, theirs = one.ort, other.ort
+    if ours.commit and theirs.commit and ours.commit[:7] != theirs.commit[:7]:
+        return True
+    pairs = [(first, second) for first in ours.releases for second in theirs.releases]
+    return bool(pairs) and all(is_older(first, second) or is_older(second, first) for first, second in pairs)
+
+
+def _build_name(binary: Binary) -> str:
+    commit = f" (commit {binary.ort.commit[:7]})" if binary.ort.commit else ""
+    return (" or ".join(binary.ort.releases) or "an unknown release") + commit
+
+
+def unloadable_providers(scene: Scene) -> Iterator[Finding]:
+    for binaries in scene.bundle.folders.values():
+        providers = [(each, ep) for each in binaries if each.is_provider and (ep := ep_of(each))]
+        for core in (each for each in binaries if each.loads_providers):
+            for provider, ep in providers:
+                if ep.export in core.exports or not provider.fits(core):
+                    continue
+                # The Python module exports nothing, so only its refusal of this very EP counts.
+                refusals = ep.refused_with if core.is_core else ep.refused_with[:1]
+                if any(word.endswith(refusals) for word in core.ort.refusals):
+                    message = f"{core.path.name} was built without {ep.title}, so it refuses {provider.path.name}."
+                    fix = (
+                        f"Use the core of the package that has the provider, or build one with {ep.name} in its target."
+                    )
+                    yield scene.finding("provider-not-enabled", provider, message, fix, provider.path, core.path)
+                elif core.is_core:
+                    message = f"{core.path.name} does not export {ep.export}. It may still load {provider.path.name}."
+                    fix = f"Add {ep.title} through the provider-options API, or use the provider's own core."
+                    yield scene.finding("missing-provider-export", provider, message, fix)
+
+
+def misplaced_providers(scene: Scene) -> Iterator[Finding]:
+    """The core opens providers from its own folder and from nowhere else."""
+    bundle = scene.bundle
+    cores = [each for each in bundle.binaries if each.is_core]
+    for provider in (each for each in bundle.binaries if each.is_provider):
+        folder, ep = provider.path.parent, ep_of(provider)
+        beside = [*bundle.folders[folder], *(path for path in bundle.damaged if path.parent == folder)]
+        if ep is None or any(not isinstance(each, Binary) or each.loads_providers for each in beside):
+            continue
+        for core in (each for each in cores if each.fits(provider) and ep.export in each.exports):
+            if not bundle.entry(core.path.parent, provider.path.name, ignore_case=core.format == "pe"):
+                message = f"{bundle.label(core.path)} looks for {provider.path.name} in its own folder only."
+                absent = (core.path.with_name(provider.path.name), provider.path.with_name(_bridge_name(provider)))
+                yield scene.finding("misplaced-provider", provider, message, "Put it beside the core.", *absent)
+                break
+
+
+def _bridge_name(provider: Binary) -> str:
+    return provider.path.name.lower().replace(provider.name.stem, BRIDGE)

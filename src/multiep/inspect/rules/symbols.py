@@ -1,0 +1,101 @@
+"""Whether the libraries that were found have what their importers take from them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.loader import Link, Load
+from multiep.inspect.scene import Scene
+from multiep.inspect.suppliers import ambient_symbols
+
+_BRIDGE_SYMBOL = "Provider_GetHost"  # the core loads the bridge first, for all to see
+_ORT_SYMBOL = re.compile(r"_Z[A-Z]*11onnxruntime")
+# Every symbol in these has a version, so one without cannot be theirs.
+_ALL_VERSIONED = re.compile(r"lib(c|m|dl|rt|pthread|util|mvec|stdc\+\+|gcc_s)\.so\.\d|ld-linux.*")
+_LONGEST_SHOWN = 100
+
+
+def missing_from_libraries(scene: Scene) -> Iterator[Finding]:
+    """Symbols, ordinals and symbol versions whose library the importer names."""
+    lacking: dict[tuple[str, Binary], dict[Binary, list[str]]] = defaultdict(dict)
+    for link in scene.links:
+        library = link.library
+        if library is None or library.re_exports:
+            continue
+        if versions := [each for each in link.wanted.versions if each not in library.versions]:
+            lacking["missing-symbol-version", library][link.importer] = versions
+        elif symbols := _absent_symbols(link, library, scene):
+            lacking["missing-symbol", library].setdefault(link.importer, []).extend(symbols)
+    for (code, library), by_importer in lacking.items():
+        importers = listed(each.path.name for each in by_importer)
+        names = [name for names in by_importer.values() for name in names]
+        if code == "missing-symbol":
+            message = f"{library.path.name} lacks {_symbols(names)}, imported by {importers}."
+        else:
+            has = listed(sorted(library.versions, reverse=True)) or "none"
+            message = (
+                f"{library.path.name} lacks the symbol version {listed(names)}, needed by {importers}. It has {has}."
+            )
+        fix = f"Ship the {library.path.name} that {importers} linked against, or rebuild against this one."
+        yield scene.finding(code, library, message, fix, library.path, *(each.path for each in by_importer))
+
+
+def _absent_symbols(link: Link, library: Binary, scene: Scene) -> list[str]:
+    absent = [symbol for symbol in link.wanted.symbols if not library.provides(symbol)]
+    if absent and library.format == "elf":  # it may have moved to another library, and kept its version
+        loaded = [each for load in scene.loads if load.root is link.chain[0] for each in load.binaries]
+        return [symbol for symbol in absent if not any(each.provides(symbol) for each in loaded)]
+    return absent
+
+
+def undefined_in_process(scene: Scene) -> Iterator[Finding]:
+    """An ELF symbol without a version names no library: anything in the process may supply it."""
+    programs = [each for each in scene.bundle.binaries if each.is_program]
+    for load in (each for each in scene.loads if each.root.format == "elf"):
+        scope = [*load.binaries, *programs]
+        for binary in (each for each in load.binaries if each.undefined):
+            absent = [
+                symbol
+                for symbol in binary.undefined
+                if not any(symbol in each.exports for each in scope)
+                and symbol != _BRIDGE_SYMBOL
+                and not ambient_symbols().fullmatch(symbol)
+            ]
+            links = [link for link in load.links if link.importer is binary and not link.wanted.purpose]
+            suspects = [link.library for link in links if link.library and not link.wanted.versions]
+            # Others' modules may take any symbol from their host program; they are judged by their bundled libraries.
+            if not (suspects or binary.is_provider or binary.is_program) or _has_unknown_supplier(binary, load):
+                absent = [symbol for symbol in absent if binary.is_provider and _ORT_SYMBOL.match(symbol)]
+            if absent:
+                where = f", not even {listed(each.path.name for each in suspects)}" if suspects else ""
+                message = f"{binary.path.name} needs {_symbols(absent)}, which no library that it loads has{where}."
+                fix = "Ship the libraries that it was linked against, or rebuild it with -Wl,-z,defs to see the cause."
+                yield scene.finding(
+                    "missing-symbol", binary, message, fix, *(each.path for each in (binary, *suspects))
+                )
+
+
+def _has_unknown_supplier(binary: Binary, load: Load) -> bool:
+    """Whether a library that we cannot read may hold symbols without a version."""
+    reached, queue = {binary}, [binary]
+    while queue:
+        importer = queue.pop()
+        for link in (each for each in load.links if each.importer is importer and not each.wanted.purpose):
+            name = link.wanted.name
+            if link.library is None and not _ALL_VERSIONED.fullmatch(name):
+                if not link.wanted.versions or link.found or name.startswith("libz."):  # zlib versions only some
+                    return True
+            elif link.library and link.library not in reached:
+                reached.add(link.library)
+                queue.append(link.library)
+    return False
+
+
+def _symbols(names: list[str]) -> str:
+    shown = [
+        f"ordinal {name[1:]}" if name.startswith("#") else name[:_LONGEST_SHOWN] + "..." * (len(name) > _LONGEST_SHOWN)
+        for name in dict.fromkeys(names)
+    ]
+    return shown[0] if len(shown) == 1 else f"{len(shown):,} symbols, such as {shown[0]}"

@@ -1,0 +1,96 @@
+"""Whether a vendor's libraries belong together."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from multiep.declare import VendorRuntime
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.loader import Link
+from multiep.inspect.scene import Process, Scene
+from multiep.inspect.suppliers import runtime_of, supplier_of
+from multiep.inspect.vendor_versions import version_of
+from multiep.libnames import numbers, split_name
+
+
+def renamed_libraries(scene: Scene) -> Iterator[Finding]:
+    bundle = scene.bundle
+    asked_for = {link.found for link in scene.links if link.found}
+    for path in sorted(asked_for.union(bundle.subjects)):
+        binary = bundle.read(path)
+        if binary is None or binary.own_name is None:
+            continue
+        posing, real = split_name(path.name), split_name(binary.own_name)
+        is_vendors = runtime_of(binary) is not None
+        if not (posing.version and real.version and (is_vendors or path in asked_for)):
+            continue
+        # libopenvino.so.2025.4.1 is rightly libopenvino.so.2541 inside: the longer name is its release's.
+        is_full_name = path not in asked_for and binary.format != "pe" and len(posing.version) > len(real.version)
+        shared = min(len(posing.version), len(real.version), 1 if path not in asked_for else 9)
+        differs = posing.version[:shared] != real.version[:shared] if posing.stem == real.stem else is_vendors
+        if differs and not is_full_name:
+            message = f"{path.name} is really {binary.own_name}. Another version has other functions and structures."
+            fix = f"Ship the real {path.name}, or libraries that were built for {binary.own_name}."
+            yield scene.finding("renamed-library", path, message, fix, path, binary.path)
+
+
+def mixed_releases(scene: Scene) -> Iterator[Finding]:
+    """One provider and its libraries must agree on a release, as cuDNN for CUDA 11 does not with CUDA 12."""
+    for process in scene.processes:
+        wishes: dict[VendorRuntime, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
+        for link in process.links:
+            supplier = supplier_of(link.wanted.name, link.importer.format)
+            runtime = supplier.runtime if supplier else None
+            if runtime and _serves_provider(link) and (release := runtime.release_of(split_name(link.wanted.name))):
+                wishes[runtime][release].append(link)
+        for runtime, by_release in wishes.items():
+            (standard, (first, *_)), *others = by_release.items()  # the provider's own wishes come first
+            for release, links in others:
+                message = f"{first.importer.path.name} is for {runtime.name} {standard}, "
+                message += f"and {links[0].describe()}, which is of {runtime.name} {release}."
+                fix = f"Use the build of {links[0].importer.path.name} for {runtime.name} {standard}."
+                paths = (path for each in links for path in (each.importer.path, each.absent_path))
+                yield scene.finding("mixed-versions", links[0].importer, message, fix, *dict.fromkeys(paths))
+            yield from _strays(process, runtime, set(by_release), scene)
+
+
+def _serves_provider(link: Link) -> bool:
+    return any(each.is_provider or each.is_plugin for each in link.chain)
+
+
+def _strays(process: Process, runtime: VendorRuntime, wanted: set[str], scene: Scene) -> Iterator[Finding]:
+    members = [each for each in process.binaries if runtime_of(each) is runtime]
+    if strays := [each for each in members if runtime.release_of(each.name) not in (None, *wanted)]:
+        names = listed(each.path.name for each in strays)
+        message = (
+            f"The providers use {runtime.name} {listed(sorted(wanted))}, and another release is here too: {names}."
+        )
+        absent = (link.absent_path for link in process.links if link.found is None and _is_of(link, runtime))
+        fix = "Leave it out, unless another part of the application needs it."
+        yield scene.finding("uneven-versions", strays[0], message, fix, *(each.path for each in strays), *absent)
+
+
+def _is_of(link: Link, runtime: VendorRuntime) -> bool:
+    supplier = supplier_of(link.wanted.name, link.importer.format)
+    return supplier is not None and supplier.runtime is runtime
+
+
+def out_of_step(scene: Scene) -> Iterator[Finding]:
+    """Libraries of one major version that come from different packages."""
+    for process in scene.processes:
+        sets: dict[tuple[str, str, str, str | None], dict[Binary, str]] = defaultdict(dict)
+        for binary in process.binaries:
+            if (runtime := runtime_of(binary)) and (version := version_of(binary)):
+                lockstep = next(filter(binary.name.is_of, runtime.lockstep), None)
+                if lockstep or binary.name.is_of(runtime.lead):
+                    code = "mixed-versions" if lockstep else "uneven-versions"
+                    key = (code, runtime.name, lockstep or "", runtime.release_of(binary.name))
+                    sets[key][binary] = ".".join(map(str, numbers(version)[: 3 if lockstep else 2]))
+        for (code, name, _, _), versions in sets.items():
+            counts = list(versions.values())
+            standard = max(versions, key=lambda each: counts.count(versions[each]))
+            if odd := [each for each, version in versions.items() if version != versions[standard]]:
+                others = listed(f"{each.path.name} is {versions[each]}" for each in odd)
+                message = f"{standard.path.name} is {versions[standard]}, and {others}."
+                fix = f"Take all {name} libraries from one release."
+                yield scene.finding(code, odd[0], message, fix, *(each.path for each in odd))

@@ -1,0 +1,108 @@
+"""Rules for Windows alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from multiep.inspect.facts import Binary
+from multiep.inspect.findings import Finding, listed
+from multiep.inspect.loader import Link
+from multiep.inspect.needs import msvc_toolset
+from multiep.inspect.scene import Scene
+from multiep.inspect.suppliers import MSVC, MSVC_DEBUG, supplier_of
+from multiep.libnames import is_older, numbers
+
+# From this toolset on a std::mutex starts out as zeroes, and an older runtime crashes when it locks one.
+_CONSTEXPR_MUTEX, _LOCK = "14.40", "_Mtx_lock"
+_CORE, _DIRECTML = "onnxruntime.dll", "directml.dll"
+_FINDS_OWN_DIRECTML = "1.21"
+
+
+def _links_to(supplier_name: str, links: Iterable[Link]) -> list[Link]:
+    return [
+        link
+        for link in links
+        if (supplier := supplier_of(link.wanted.name, link.importer.format)) and supplier.name == supplier_name
+    ]
+
+
+def msvc_runtimes(scene: Scene) -> Iterator[Finding]:
+    for process in scene.processes:
+        links = _links_to(MSVC, process.links)
+        too_old: dict[bool, list[tuple[Link, Binary]]] = defaultdict(list)
+        for link in links:
+            library, toolset = link.library, msvc_toolset(link.importer)
+            if library and toolset and numbers(library.version or "") and is_older(library.version or "", toolset):
+                too_old[_breaks(link, library, toolset)].append((link, library))
+        if too_old:
+            yield _too_old(too_old[True] or too_old[False], bool(too_old[True]), scene)
+
+        # Python and others ship vcruntime140.dll alone, and count on the redistributable for the rest.
+        shipped = next((each.library for each in links if each.library and each.library.name.stem == "msvcp140"), None)
+        if shipped and (absent := [link.wanted.name.lower() for link in links if link.found is None]):
+            message = f"{shipped.path.name} is bundled, but {listed(absent)} must come from the machine."
+            fix = "Ship all of the Visual C++ runtime's files, from one release, or none."
+            yield scene.finding("partial-msvc-runtime", shipped, message, fix)
+
+
+def _breaks(link: Link, library: Binary, toolset: str) -> bool:
+    old_mutex = is_older(library.version or "", _CONSTEXPR_MUTEX) and not is_older(toolset, _CONSTEXPR_MUTEX)
+    return (old_mutex and _LOCK in link.wanted.symbols) or not all(map(library.provides, link.wanted.symbols))
+
+
+def _too_old(cases: list[tuple[Link, Binary]], breaks: bool, scene: Scene) -> Finding:
+    library = cases[0][1]
+    newest = max((msvc_toolset(link.importer) or "" for link, _ in cases), key=numbers)
+    version = ".".join(map(str, numbers(library.version or "")[:2]))
+    users = listed(link.importer.path.name for link, _ in cases)
+    outcome = "They will crash or fail to load" if breaks else "Microsoft does not support that, though it often works"
+    message = f"{library.path.name} is {version}, older than the toolset {newest} that built {users}. {outcome}."
+    fix = f"Ship the Visual C++ runtime {newest} or later, or leave it out and install the redistributable."
+    code = "old-msvc-runtime" if breaks else "uneven-versions"
+    return scene.finding(code, library, message, fix, *dict.fromkeys(each.path for _, each in cases))
+
+
+def debug_runtimes(scene: Scene) -> Iterator[Finding]:
+    by_importer: dict[Binary, list[str]] = defaultdict(list)
+    for link in _links_to(MSVC_DEBUG, scene.links):
+        if supplier_of(link.importer.path.name, "pe") is None:
+            by_importer[link.importer].append(link.wanted.name)
+    for importer, names in by_importer.items():
+        message = f"{importer.path.name} needs {listed(names)}, which only Visual Studio installs and none may ship."
+        yield scene.finding("debug-runtime", importer, message, "Ship its Release build.")
+
+
+def system_copies(scene: Scene) -> Iterator[Finding]:
+    """System32 has an old onnxruntime.dll and DirectML.dll. It comes after the program's folder, and before PATH."""
+    programs = {each.path.parent: each for each in scene.bundle.binaries if each.is_program and each.format == "pe"}
+    at_risk: dict[Path, str] = {}
+    for link in (each for each in scene.links if each.wanted.name.lower() in (_CORE, _DIRECTML)):
+        first, release = link.chain[0], next(iter(link.importer.ort.releases), None)
+        has_hook = link.wanted.name.lower() == _DIRECTML and not is_older(release or "", _FINDS_OWN_DIRECTML)
+        if link.found is None or (first.is_program and link.found.parent == first.path.parent):
+            continue
+        if link.found.parent != link.importer.path.parent and link.found.parent != first.path.parent:
+            at_risk.setdefault(link.found, f"{link.describe()}, which it finds only through a search path")
+        elif link.wanted.delayed and link.found.parent not in programs and not has_hook:
+            at_risk.setdefault(link.found, f"{link.describe()}, and delay loads search the program's folder")
+    for core in (each for each in scene.bundle.binaries if each.path.name.lower() == _CORE):
+        folder = core.path.parent
+        # .NET, Python and Node open a library in these places by its full path.
+        opened_by_path = folder.name == "native" or any(
+            each.path.suffix.lower() in (".pyd", ".node") for each in scene.bundle.folders[folder]
+        )
+        program = next((programs[above] for above in folder.parents if above in programs), None)
+        if program and folder not in programs and not opened_by_path:
+            at_risk.setdefault(core.path, f"{core.path.name} is not beside {scene.bundle.label(program.path)}")
+    for path, why in at_risk.items():
+        message = f"{why}. Windows' own, older {path.name} may be taken instead."
+        fix = "Put it beside the program, or have the program load it by its full path first."
+        yield scene.finding("system-copy-first", path, message, fix)
+
+
+def hybrids(scene: Scene) -> Iterator[Finding]:
+    for binary in scene.bundle.binaries:
+        supplier = supplier_of(binary.path.name, binary.format)
+        if binary.hybrid and not (supplier and supplier.name == MSVC):
+            message = f"{binary.path.name} is ARM64EC or ARM64X. Only its {binary.arch} tables were read."
+            yield scene.finding("not-checked", binary, message, "Load it once from each kind of process that uses it.")

@@ -1,0 +1,1 @@
+"""The audit's result for people: as text, and as a web page."""

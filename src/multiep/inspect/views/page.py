@@ -1,0 +1,107 @@
+"""The report as one web page, with no script and nothing to fetch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from multiep import __version__
+from multiep.console import megabytes
+from multiep.inspect.findings import Finding
+from multiep.inspect.overview import Overview
+from multiep.inspect.report import Inspection
+from multiep.inspect.views.graph import graphs
+from multiep.inspect.views.markup import Markup, tag
+from multiep.inspect.views.text import details, headline, verdict
+from multiep.nvidia.support import gpu_names
+
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+_CELLS = {"sass": "SASS", "ptx": "PTX", "supported": "yes", None: "no"}
+_LEGEND = (
+    "A solid line is an import, a dashed one is opened at run time or delay-loaded. Point at a file to pick out its "
+    "lines. The OS's libraries and the C++ runtime are left out."
+)
+
+
+def report_page(inspection: Inspection) -> str:
+    style = Markup(Path(__file__).with_suffix(".css").read_text(encoding="utf-8"))
+    body = (
+        tag("h1", inspection.subject),
+        tag("p", verdict(inspection), class_=f"verdict {'passed' if inspection.ok else 'error'}"),
+        *_section("Findings", map(_finding, inspection.findings)),
+        *_section("Ignored", map(_finding, inspection.ignored)),
+        *_section("Contents", (part for each in inspection.bundles for part in _overview(each))),
+        *_section("The machine must supply", _requirements(inspection)),
+        *_section("Dependencies", _graphs(inspection)),
+        *_section("Files", _files(inspection)),
+        tag("footer", f"multiep {__version__}"),
+    )
+    head = tag("head", _HEAD, tag("title", f"{inspection.subject}: {verdict(inspection)}"), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+
+
+def _section(title: str, parts: Iterable[Markup]) -> list[Markup]:
+    content = list(parts)
+    return [tag("section", tag("h2", title), content)] if content else []
+
+
+def _table(heads: Sequence[str], rows: Iterable[Iterable[Markup]], kind: str = "") -> Markup:
+    head = tag("thead", tag("tr", (tag("th", each, scope="col") for each in heads)))
+    return tag("div", tag("table", head, tag("tbody", (tag("tr", row) for row in rows)), class_=kind), class_="wide")
+
+
+def _finding(finding: Finding) -> Markup:
+    title = tag("p", tag("b", finding.severity), " ", tag("code", finding.code), " in ", tag("code", finding.file))
+    fix = tag("p", tag("b", "Fix: "), finding.fix)
+    return tag("article", title, tag("p", finding.message), fix, class_=finding.severity)
+
+
+def _overview(overview: Overview) -> Iterator[Markup]:
+    yield tag("h3", headline(overview), [] if overview.folder == "." else [" in ", tag("code", overview.folder)])
+    yield tag("dl", (part for title, value in details(overview) for part in (tag("dt", title), tag("dd", value))))
+    if not overview.gpu_grid:
+        return
+    sms = list(next(iter(overview.gpu_grid.values())))
+    rows = {**overview.gpu_grid, "All together": {sm: overview.gpus.get(sm) for sm in sms}}
+    yield _table(
+        ["", *(tag("span", f"SM {sm}", tag("small", gpu_names().get(sm, "").partition(": ")[2])) for sm in sms)],
+        (
+            [tag("th", name, scope="row"), *(tag("td", _CELLS[row[sm]], class_=row[sm] or "none") for sm in sms)]
+            for name, row in rows.items()
+        ),
+        "grid",
+    )
+
+
+def _requirements(inspection: Inspection) -> Iterator[Markup]:
+    rows = [(each.name, each.version or "", each.kind, ", ".join(each.libraries)) for each in inspection.requires]
+    if rows:
+        yield _table(("What", "Version", "Kind", "Libraries"), ([tag("td", cell) for cell in row] for row in rows))
+
+
+def _graphs(inspection: Inspection) -> Iterator[Markup]:
+    for index, (folder, drawing) in enumerate(graphs(inspection)):
+        yield from [] if index else [tag("p", _LEGEND, class_="hint")]
+        yield from [] if folder == "." else [tag("h3", tag("code", folder))]
+        yield tag("div", drawing, class_="wide")
+
+
+def _files(inspection: Inspection) -> Iterator[Markup]:
+    files = sorted(inspection.files.items(), key=lambda item: -item[1].size)
+    if not files:
+        return
+    yield tag("p", f"{megabytes(sum(binary.size for _, binary in files))} in all.", class_="hint")
+    yield _table(
+        ("File", "Built for", "Version", "Size", ""),
+        (
+            [
+                tag("td", tag("code", label)),
+                tag("td", f"{binary.format} {binary.arch}"),
+                tag("td", binary.version or ""),
+                tag("td", megabytes(binary.size), class_="number"),
+                tag("td", tag("div", style=f"width:{100 * binary.size / files[0][1].size:.1f}%"), class_="bar"),
+            ]
+            for label, binary in files
+        ),
+    )

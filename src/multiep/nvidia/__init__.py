@@ -1,0 +1,1 @@
+"""What NVIDIA's GPUs, drivers and libraries can do together."""

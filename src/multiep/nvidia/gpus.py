@@ -1,0 +1,53 @@
+"""GPUs and drivers as users write them, and the code that runs on a GPU."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from multiep.errors import UsageError
+from multiep.nvidia.support import driver_for_cuda, gpu_names
+
+Coverage: TypeAlias = Literal["sass", "ptx"]
+
+
+def parse_gpu(text: str) -> int:
+    """`8.6`, `86` and `sm_86` are all 86."""
+    match = re.fullmatch(r"(?:(?:sm|compute)_?)?([2-9]|1\d)\.?(\d)[af]?", text.strip().lower(), re.ASCII)
+    if not match:
+        raise UsageError(
+            f"'{text}' is not a compute capability.",
+            "Write it like 8.6, 86 or sm_86. `nvidia-smi --query-gpu=compute_cap --format=csv` shows it.",
+        )
+    return int(match[1] + match[2])
+
+
+def parse_driver(text: str) -> str:
+    """A driver's version, the CUDA version that nvidia-smi shows for it, or Windows' form 32.0.15.7261."""
+    given = text.strip().lower().removeprefix("r")
+    if match := re.fullmatch(r"\d\d\.\d+\.1(\d)\.(\d{1,4})", given, re.ASCII):
+        digits = match[1] + match[2].zfill(4)
+        return f"{digits[:3]}.{digits[3:]}"
+    if re.fullmatch(r"[1-9]\d\d(\.\d{1,3}){0,2}", given, re.ASCII):
+        return given
+    if re.fullmatch(r"1\d\.\d", given, re.ASCII) and (driver := driver_for_cuda(given)):
+        return driver
+    raise UsageError(f"'{text}' is not an NVIDIA driver version.", "Write it as nvidia-smi does, like 570.86.15.")
+
+
+def gpu_title(sm: int) -> str:
+    name = gpu_names().get(sm)
+    return f"SM {sm} ({name})" if name else f"SM {sm}"
+
+
+def coverage(sm: int, sass: Iterable[str], ptx: Iterable[str]) -> Coverage | None:
+    """How a GPU gets its code: ready-made, or compiled by the driver at the first start."""
+    if any(_runs(entry, sm, across_majors=False) for entry in sass):
+        return "sass"
+    return "ptx" if any(_runs(entry, sm, across_majors=True) for entry in ptx) else None
+
+
+def _runs(entry: str, sm: int, *, across_majors: bool) -> bool:
+    built_for = int(entry.rstrip("af"))
+    if entry.endswith("a"):
+        return sm == built_for
+    return sm >= built_for and (sm // 10 == built_for // 10 or (across_majors and not entry.endswith("f")))

@@ -1,0 +1,72 @@
+"""Looks things up in `support.toml`."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from multiep.libnames import is_older, numbers
+
+
+@dataclass(frozen=True)
+class GpuRange:
+    lowest: int
+    highest: int | None  # None: no newer GPU is known
+
+    def holds(self, sm: int) -> bool:
+        # Code for one GPU also runs on later ones of its generation.
+        return sm >= self.lowest and (self.highest is None or sm // 10 <= self.highest // 10)
+
+    def __str__(self) -> str:
+        return f"SM {self.lowest} to {self.highest}" if self.highest else f"SM {self.lowest} and later"
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+@cache
+def gpu_names() -> dict[int, str]:
+    return {int(sm): name for sm, name in _tables()["gpus"].items()}
+
+
+def is_nvidias(runtime: str) -> bool:
+    return runtime in _tables()["ranges"]
+
+
+def gpu_range(runtime: str, version: str) -> GpuRange | None:
+    """For a bare major version, what any of its releases supports. None for a release that is not listed."""
+    wanted = numbers(version)[:2]
+    rows = [(numbers(since), row) for since, row in _tables()["ranges"].get(runtime, {}).items()]
+    fitting = [row for since, row in rows if since[:1] == wanted[:1] and since[: len(wanted)] <= wanted]
+    if not fitting:
+        return None
+    fitting = fitting if len(wanted) == 1 else fitting[-1:]
+    return GpuRange(min(row["lowest"] for row in fitting), fitting[-1].get("highest"))
+
+
+def driver_floor(cuda: str, os: str | None) -> str | None:
+    """The oldest driver that runs ready-made code from any toolkit of that major version."""
+    floors = _tables()["driver-floors"].get(cuda.partition(".")[0])
+    return str(floors["windows" if os == "windows" else "linux"]) if floors else None
+
+
+def driver_for_cuda(cuda: str) -> str | None:
+    """The driver branch that came with that toolkit, or with the newest listed one before it."""
+    return next(
+        (str(row["driver"]) for row in reversed(_tables()["toolkits"]) if not is_older(cuda, row["cuda"])), None
+    )
+
+
+def toolkit_of_ptx(isa: str) -> tuple[str, str] | None:
+    """The first toolkit that writes this version of PTX, and the first driver branch that compiles it."""
+    return next(((row["cuda"], row["driver"]) for row in _tables()["toolkits"] if row["ptx"] == isa), None)
+
+
+def cuda_of_driver(driver: str) -> str | None:
+    """The newest toolkit whose PTX this driver compiles, which nvidia-smi shows as its CUDA version."""
+    return next(
+        (str(row["cuda"]) for row in reversed(_tables()["toolkits"]) if not is_older(driver, row["driver"])), None
+    )

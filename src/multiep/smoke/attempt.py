@@ -1,0 +1,92 @@
+"""Runs the model on one EP, in a process of its own, and records how far that got."""
+
+import struct
+from dataclasses import dataclass
+
+from multiep.declare import ExecutionProvider
+from multiep.inspect.facts import Binary
+from multiep.smoke import model
+from multiep.smoke.ortapi import Ort, pointers
+from multiep.smoke.remote import EndedError, RefusedError, Remote, Runner, started
+
+_LOG_ERRORS_ONLY, _FLOAT_TENSOR = 3, 1
+
+
+@dataclass
+class Attempt:
+    stage: str = "loading the library"
+    version: str | None = None
+    output: list[float] | None = None
+    error: str | None = None  # ONNX Runtime or the loader said no
+    crash: str | None = None  # the process died or hung
+    log: str = ""
+
+
+def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float) -> Attempt:
+    outcome = Attempt()
+    with started(runner, timeout) as remote:
+        try:
+            _steps(remote, core, ep, outcome)
+        except RefusedError as error:
+            outcome.error = str(error)
+        except EndedError:
+            pass
+        outcome.crash, outcome.log = remote.finish(), remote.log
+    if outcome.error:
+        # The status often says only "Failed to load shared library"; the loader's reason is in the log.
+        outcome.error = " ".join(f"{outcome.error} {outcome.log}".split())
+    return outcome
+
+
+def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt) -> None:
+    ort = Ort(remote, core.path)
+    outcome.stage, outcome.version = "starting ONNX Runtime", ort.version
+    environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
+    ort.call("DisableTelemetryEvents", environment)
+
+    outcome.stage = "adding the provider"
+    options = ort.make("CreateSessionOptions")
+    ort.call("DisableMemPattern", options)  # DirectML insists
+    ort.call("SetIntraOpNumThreads", options, 1)
+    if ep.name != "cpu":
+        ort.call("AddSessionConfigEntry", options, b"session.disable_cpu_ep_fallback", b"1")
+    # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
+    for delayed in (each.name for each in core.imports if each.delayed):
+        if any(rule.pattern.lower() == delayed.lower() for rule in ep.artifacts):
+            remote.open(core.path.with_name(delayed))
+    _append(ort, options, core, ep)
+
+    outcome.stage = "creating the session"
+    encoded = model.model_bytes()
+    session = ort.make("CreateSessionFromArray", environment, encoded, len(encoded), options)
+    outcome.stage = "running the model"
+    outcome.output = _run_model(ort, session)
+    outcome.stage = "shutting down"
+    for kind, pointer in (("Session", session), ("SessionOptions", options), ("Env", environment)):
+        ort.release(kind, pointer)
+
+
+def _append(ort: Ort, options: int, core: Binary, ep: ExecutionProvider) -> None:
+    if ep.append_by_name:
+        name, settings = ep.append_by_name
+        keys, values = ort.strings(settings), ort.strings(settings.values())
+        ort.call("SessionOptionsAppendExecutionProvider", options, name.encode(), keys, values, len(settings))
+    elif ep.options_api and ep.export not in core.exports:
+        defaults = ort.make(f"Create{ep.options_api}ProviderOptions")
+        ort.call(f"SessionOptionsAppendExecutionProvider_{ep.options_api}_V2", options, defaults)
+    else:
+        ort.call_export(ep.export, options, ep.export_argument)
+
+
+def _run_model(ort: Ort, session: int) -> list[float]:
+    values, shape = struct.pack(f"<{len(model.INPUT)}f", *model.INPUT), model.INPUT_SHAPE
+    memory = ort.make("CreateCpuMemoryInfo", 0, 0)
+    tensor = ort.make(
+        "CreateTensorWithDataAsOrtValue", memory, values, len(values), pointers(shape), len(shape), _FLOAT_TENSOR
+    )
+    inputs, outputs = ort.strings([model.INPUT_NAME]), ort.strings([model.OUTPUT_NAME])
+    output = ort.make("Run", session, 0, inputs, pointers([tensor]), 1, outputs, 1)
+    count = ort.make("GetTensorShapeElementCount", ort.make("GetTensorTypeAndShape", output))
+    numbers = struct.unpack(f"<{count}f", ort.remote.get(ort.make("GetTensorMutableData", output), 4 * count))
+    ort.release("Value", output)
+    return list(numbers)

@@ -1,0 +1,125 @@
+"""Drives a helper process, so that a crash or a hang in a library is a result."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.process import end_tree, lines_of, running
+
+_ANSWER = re.compile(r"@multiep (ok|no) ([0-9a-f]*)")
+# Colours, and the time and source position that start each line of ORT's log and Wine's.
+_LOG_DECORATION = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^]]*\] |^[0-9a-f]{4}:err:\w+:\w+ ")
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str]
+    path_of: Callable[[Path], str] = str  # a file of this host, as the helper sees it
+    shortcomings: str | None = None  # a regular expression for what an emulator says when it falls short
+
+
+class RefusedError(Exception):
+    """The loader or the library said no."""
+
+
+class EndedError(Exception):
+    """The process is gone."""
+
+
+class Remote:
+    def __init__(self, child: "subprocess.Popen[str]", runner: Runner, timeout: float) -> None:
+        self.runner = runner
+        self._child, self._lines, self._timeout = child, lines_of(child), timeout
+        self._log: deque[str] = deque(maxlen=20)
+        self._hung = False
+
+    def open(self, library: Path) -> int:
+        return self._number("open", os.fsencode(self.runner.path_of(library)))
+
+    def symbol(self, library: int, name: str) -> int:
+        return self._number("symbol", library, name.encode())
+
+    def call(self, function: int, *arguments: int | bytes) -> int:
+        """Bytes are passed as a pointer to a copy of them."""
+        return self._number(
+            "call", function, *(self.put(each) if isinstance(each, bytes) else each for each in arguments)
+        )
+
+    def put(self, data: bytes) -> int:
+        return self._number("put", data)
+
+    def get(self, address: int, size: int) -> bytes:
+        return self._ask("get", address, size)
+
+    def pointer_at(self, address: int, index: int = 0) -> int:
+        return self._number("get", address + 8 * index, 8)
+
+    def text(self, address: int) -> str:
+        return self._ask("text", address).decode("utf-8", "replace")
+
+    @property
+    def log(self) -> str:
+        return "\n".join(self._log)[-1500:]
+
+    def finish(self) -> str | None:
+        """Let it exit, and say how it died if it did."""
+        with suppress(OSError):
+            if self._child.stdin:
+                self._child.stdin.close()
+        for line in self._lines:
+            self._note(line)
+        code = self._child.wait()
+        if self._hung:
+            return f"hung for {self._timeout:g} s"
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code if code < 256 else hex(code)}"
+        last_words = f"; it said: {self._log[-1][:300]}" if self._log else ""
+        return f"crashed ({how}{last_words})" if code else None
+
+    def give_up(self) -> None:
+        self._hung = True
+        end_tree(self._child.pid)
+
+    def _number(self, request: str, *fields: int | bytes) -> int:
+        return int.from_bytes(self._ask(request, *fields), "little")
+
+    def _ask(self, request: str, *fields: int | bytes) -> bytes:
+        words = (each.hex() if isinstance(each, bytes) else f"{each:x}" for each in fields)
+        with suppress(OSError):  # if it is gone, so is its output
+            print(request, *words, file=self._child.stdin, flush=True)
+        for line in self._lines:
+            if answer := _ANSWER.match(line):
+                if answer[1] == "no":
+                    raise RefusedError(bytes.fromhex(answer[2]).decode("utf-8", "replace"))
+                return bytes.fromhex(answer[2])
+            self._note(line)
+        raise EndedError
+
+    def _note(self, line: str) -> None:
+        if text := _LOG_DECORATION.sub("", line.replace("\0", "")).strip():  # on Windows ORT logs in UTF-16
+            self._log.append(text)
+
+
+@contextmanager
+def started(runner: Runner, timeout: float) -> Iterator[Remote]:
+    with (
+        tempfile.TemporaryDirectory(prefix="multiep-", ignore_cleanup_errors=True) as scratch,
+        running(runner.command, cwd=Path(scratch), env=runner.env, talks=True) as child,
+    ):
+        remote = Remote(child, runner, timeout)
+        watchdog = threading.Timer(timeout, remote.give_up)
+        watchdog.start()
+        try:
+            yield remote
+            remote.finish()
+        finally:
+            watchdog.cancel()

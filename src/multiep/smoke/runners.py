@@ -1,0 +1,104 @@
+"""How the smoke test's helper is started: on this host, under Wine or under qemu."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from multiep import console
+from multiep.declare import Emulator, Platform
+from multiep.files import atomic, locked, sha256_of
+from multiep.host import Host
+from multiep.paths import cache_root
+from multiep.smoke.remote import EndedError, Runner, started
+
+_SOURCE = Path(__file__).with_name("helper.c")
+_SEARCH_VARIABLES = {"windows": "PATH", "linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH"}
+# No offers to install .NET or a browser, no menu entries, and no debugger to wait in after a crash.
+_WINE_OVERRIDES = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+_FIRST_START = 300
+_WINE_LACKS = r"[Uu]nimplemented function \S+|Library (?:api|ext)-ms-\S+ .*?not found"
+_SYSROOT_LACKS = r"version `(?:GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found|libstdc\+\+\.so\.6: cannot open"
+
+
+class NoRunnerError(Exception):
+    """Why this host cannot run a platform's code."""
+
+
+def runner_for(platform: Platform, host: Host, home: Path, search_paths: Sequence[Path] = ()) -> Runner:
+    """home is the core's folder. On Windows it stands in for the program's own, which the loader always searches."""
+    folders = [home, *search_paths] if platform.os == "windows" else list(search_paths)
+    if platform.name == host.platform:
+        variable = _SEARCH_VARIABLES[host.os]
+        searched = os.pathsep.join(filter(None, (*map(str, folders), os.environ.get(variable))))
+        command = (sys.executable, "-I", str(_SOURCE.with_suffix(".py")))
+        return Runner("native", command, {**os.environ, **({variable: searched} if searched else {})})
+
+    emulator, cannot = platform.emulator, f"this host is {host.platform} and cannot run {platform.name} code"
+    if emulator is None or host.os != "linux" or emulator.host_arch not in (None, host.arch):
+        raise NoRunnerError(cannot)
+    program, compiler = next(filter(None, map(shutil.which, emulator.programs)), None), shutil.which(emulator.compiler)
+    if program is None or compiler is None:
+        lacking = emulator.compiler if program else emulator.name
+        raise NoRunnerError(f"{cannot} without {lacking}; on Debian: apt install {emulator.packages}")
+    helper = _helper(emulator, platform, compiler)
+    runner = _wine(program, helper, folders) if emulator.name == "wine" else _qemu(program, helper, compiler, folders)
+    _try_out(runner, helper)
+    return runner
+
+
+def _helper(emulator: Emulator, platform: Platform, compiler: str) -> Path:
+    is_windows = platform.os == "windows"
+    path = cache_root() / "smoke" / f"{platform.name}-{sha256_of(_SOURCE)[:12]}" / ("helper" + ".exe" * is_windows)
+    with locked(path):
+        if not path.is_file():
+            with atomic(path) as scratch:
+                command = [compiler, "-O1", "-o", str(scratch), str(_SOURCE), *(() if is_windows else ("-ldl",))]
+                done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+                if done.returncode:
+                    said = done.stderr.strip()[-300:]
+                    raise NoRunnerError(
+                        f"{emulator.compiler} failed ({said}); on Debian: apt install {emulator.packages}"
+                    )
+    return path
+
+
+def _wine(program: str, helper: Path, folders: Sequence[Path]) -> Runner:
+    prefix = cache_root() / "smoke" / "wine"  # never the user's own
+    if not prefix.exists():
+        console.step(f"  Setting Wine up in {prefix}, once")
+    settings = {
+        "WINEPREFIX": str(prefix),
+        "WINEARCH": "win64",
+        "WINEDEBUG": "-all,err+module",
+        "WINEDLLOVERRIDES": _WINE_OVERRIDES,
+        "WINEPATH": ";".join(map(_wine_path, folders)),
+        "LC_ALL": "C.UTF-8",  # Wine reads file names by the locale
+    }
+    inherited = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY")}
+    return Runner("wine", (program, str(helper)), inherited | settings, _wine_path, _WINE_LACKS)
+
+
+def _wine_path(path: Path) -> str:
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def _qemu(program: str, helper: Path, compiler: str, folders: Sequence[Path]) -> Runner:
+    """The cross compiler's C library stands in for the target machine's."""
+    libc = subprocess.run([compiler, "-print-file-name=libc.so.6"], capture_output=True, text=True, check=False)
+    system = Path(libc.stdout.strip()).resolve().parent
+    searched = ":".join(map(str, (*folders, system)))
+    # Through the environment, as qemu would split a value that is given with -E at its commas.
+    environment = {**os.environ, "LD_LIBRARY_PATH": searched}
+    return Runner("qemu", (program, "-L", str(system.parent), str(helper)), environment, shortcomings=_SYSROOT_LACKS)
+
+
+def _try_out(runner: Runner, helper: Path) -> None:
+    """An emulator that does not start says nothing about the bundle. Wine makes its folder at its first start."""
+    with locked(helper), started(runner, _FIRST_START) as remote:
+        try:
+            remote.put(b"")
+        except EndedError:
+            raise NoRunnerError(f"{runner.name} does not start here: it {remote.finish() or 'ended'}") from None
