@@ -127,7 +127,7 @@ CUDNN_RUNTIME = VendorRuntime(
             named="cudnn_engines_tensor_ir",
             purpose="its engines",
         ),
-        RunTimeLoad(by="cudnn(_graph)?", named="cudnn_.*", purpose="a part that multiep does not know", optional=True),
+        RunTimeLoad(by="cudnn(_graph)?", named="cudnn_(?!cnn$).*", purpose="a newer feature", optional=True),
         RunTimeLoad(by="cudnn_(adv|ops_infer|engines_precompiled)", named="cublas(lt)?", purpose="matrix products"),
         RunTimeLoad(by="cudnn_engines_precompiled", named="nvrtc", purpose="fused kernels", optional=True),
     ),

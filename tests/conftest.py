@@ -2,15 +2,21 @@ import json
 import os
 import shutil
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from rigs import Origin, need
+from real_packages import link_into, reference_bundle
+from rigs import MINGW, Origin, need, need_linux_x64
 
-from multiep import api
+from multiep import api, registry
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.cli.main import main
+from multiep.host import detect_host
+from multiep.inspect.readers import read_binary
 from multiep.paths import cache_root
+from multiep.smoke.remote import EndedError, RefusedError, started
+from multiep.smoke.runners import runner_for
 
 # Real packages are large, so they stay in the user's own cache between runs.
 LASTING_CACHE = cache_root()
@@ -81,3 +87,29 @@ def libraries(bundled, tmp_path):
         return shutil.copytree(next(bundled(target, ort).glob("runtimes/*/native")), tmp_path / f"é {target}", True)
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    """What a DLL's `answer()` gives under Wine: True if it loads and has none, None if the load or the call fails."""
+    need_linux_x64("wine", MINGW)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MULTIEP_CACHE", str(LASTING_CACHE))
+        runner = runner_for(registry.platforms()["win-x64"], detect_host(), tmp_path_factory.mktemp("nothing"))
+
+    def answer(library):
+        with started(runner, 60) as remote, suppress(RefusedError, EndedError):
+            handle = remote.open(library)
+            if "answer" not in read_binary(library).exports:
+                return True
+            return remote.call(remote.symbol(handle, "answer")) & 0xFFFFFFFF
+        return None
+
+    with started(runner, 3600):  # while one program runs, the next starts in a tenth of the time
+        yield answer
+
+
+@pytest.fixture
+def reference(tmp_path):
+    """The reference bundle, as hard links."""
+    return link_into(tmp_path / "réf bundle", reference_bundle().iterdir())

@@ -5,15 +5,20 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+import tempfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from multiep import api
 from multiep.host import detect_host
 from multiep.pins.model import Download
 
 ROOT = Path(__file__).parents[1]
+MINGW = "x86_64-w64-mingw32-gcc"
+RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
 
 
 def _missing(what):
@@ -49,6 +54,50 @@ def compile_library(path, *flags, code="int answer(void) { return 42; }"):
     linking = (f"-Wl,-soname,{path.name},--no-as-needed", *flags)
     ok("gcc", "-shared", "-fPIC", "-o", path, "-x", "c", "-", "-x", "none", *linking, input=code)
     return path
+
+
+def compile_dll(path, *inputs, code="int answer(void) { return 42; }", exports=None, version=None):
+    """exports are the lines of a module definition; without them, every function is exported."""
+    need(MINGW)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        if exports:
+            inputs += (Path(scratch, "a.def"),)
+            inputs[-1].write_text("\n".join(["EXPORTS", *exports]))
+        if version:
+            inputs += (Path(scratch, "a.o"),)
+            block = f'BLOCK "StringFileInfo" {{ BLOCK "040904E4" {{ VALUE "FileVersion", "{version}" }} }}'
+            ok(MINGW.replace("gcc", "windres"), "-o", inputs[-1], input=f"1 VERSIONINFO {{ {block} }}")
+        kind = () if path.suffix == ".exe" else ("-shared",)
+        ok(MINGW, *kind, "-o", path, "-x", "c", "-", "-x", "none", *inputs, input=code)
+    return path
+
+
+def glibc_loads(library):
+    return run(sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", library).returncode == 0
+
+
+def found(path, severities=("error", "warning"), **options):
+    return [(each.code, each.file) for each in api.inspect(path, **options).findings if each.severity in severities]
+
+
+def the_finding(path, **options):
+    """The one finding that is not a note."""
+    (finding,) = (each for each in api.inspect(path, **options).findings if each.severity != "note")
+    return finding
+
+
+def rewrite(path, content):
+    """As a new file: the old one may be a hard link into the cache."""
+    path.unlink()
+    path.write_bytes(content)
+
+
+def patch_bytes(path, old, new, encoding="ascii"):
+    content = path.read_bytes()
+    assert len(old) == len(new)
+    assert old.encode(encoding) in content
+    rewrite(path, content.replace(old.encode(encoding), new.encode(encoding)))
 
 
 def git(folder, *words):

@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from rigs import need, ok, snapshot, write_ort_pin
+from rigs import found, need, ok, snapshot, write_ort_pin
 
-from multiep import api, pipeline
+from multiep import pipeline
 from multiep.paths import cache_root
 
 CUDA_FILES = ["onnxruntime.dll", "onnxruntime_providers_cuda.dll", "onnxruntime_providers_shared.dll"]
@@ -43,7 +43,7 @@ def test_real_bundles(bundled, target, registry, expected):
     assert {file["path"]: (file["sha256"], file["size"]) for file in manifest["files"]} == {
         name: (hashlib.sha256(content).hexdigest(), len(content)) for name, content in packed.items()
     }
-    assert api.inspect(package, target=target).findings == ()
+    assert found(package, target=target) == []
 
 
 @pytest.mark.network

@@ -1,22 +1,16 @@
 """Small compiled libraries, judged by us and by glibc itself."""
 
 import shutil
-import sys
+from pathlib import Path
 
 import pytest
-from rigs import compile_library, run
+from rigs import RPATH, RUNPATH, compile_library, found, glibc_loads, need, ok, run, the_finding
 
 from multiep import api
-
-RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
 
 
 def codes(path, **options):
     return [finding.code for finding in api.inspect(path, **options).findings]
-
-
-def glibc_loads(library):
-    return run(sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", library).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -134,3 +128,119 @@ def test_bad_input(cli, words, cause):
     result = cli("inspect", *words)
     assert result.code == 2
     assert cause in result.err
+
+
+CALLS_OLD = "int old(void); int answer(void) { return old(); }"
+
+
+def versioned(path, script, *flags):
+    Path("script").write_text(script)
+    code = "int old(void) { return 1; } int other(void) { return 2; }"
+    return compile_library(path, "-Wl,--version-script=script", *flags, code=code)
+
+
+def test_a_symbol_that_the_bundled_library_has_lost(tmp_path):
+    leaf = compile_library(tmp_path / "libleaf.so", code="int old(void) { return 1; }")
+    top = compile_library(tmp_path / "libtop.so", leaf, f"{RUNPATH}$ORIGIN", code=CALLS_OLD)
+    assert (codes(tmp_path), glibc_loads(top)) == ([], True)
+    compile_library(leaf)
+    finding = the_finding(tmp_path)
+    assert (finding.code, glibc_loads(top)) == ("missing-symbol", False)
+    assert "libtop.so needs old" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("V1 { global: old; }; V2 { global: other; } V1;", []),
+        ("V2 { global: old; other; };", ["missing-symbol-version"]),
+        ("V1 { global: other; local: *; };", ["missing-symbol"]),
+        ("V1 { global: other; }; V2 { global: old; } V1;", ["missing-symbol"]),
+        ("V1 { global: other; };", []),  # a symbol without a version serves any
+    ],
+)
+def test_symbol_versions_agree_with_glibc(tmp_path, script, expected):
+    leaf = versioned(tmp_path / "libleaf.so", "V1 { global: old; };")
+    top = compile_library(tmp_path / "libtop.so", leaf, f"{RUNPATH}$ORIGIN", code=CALLS_OLD)
+    versioned(leaf, script)
+    assert (codes(tmp_path), glibc_loads(top)) == (expected, not expected)
+
+
+def test_a_versioned_symbol_may_move_to_another_library(tmp_path):
+    leaf = versioned(tmp_path / "libleaf.so", "V1 { global: old; };")
+    top = compile_library(tmp_path / "libtop.so", leaf, f"{RUNPATH}$ORIGIN", code=CALLS_OLD)
+    home = versioned(tmp_path / "libhome.so", "V1 { global: old; };")
+    versioned(leaf, "V1 { global: other; local: *; };", home, f"{RUNPATH}$ORIGIN")
+    assert (codes(tmp_path), glibc_loads(top)) == ([], True)
+
+
+@pytest.mark.parametrize("symbol", ["PyList_New", "napi_create_object", "pthread_atfork2", "erf"])
+def test_symbols_of_the_host_program_or_the_system_are_not_missing(tmp_path, symbol):
+    leaf = compile_library(tmp_path / "libleaf.so")
+    code = f"int {symbol}(void); int use(void) {{ return {symbol}(); }}"
+    module = compile_library(tmp_path / "module.so", leaf, "-fno-builtin", f"{RUNPATH}$ORIGIN", code=code)
+    assert symbol in api.inspect(module).files["module.so"].undefined
+    assert codes(tmp_path) == []
+
+
+def test_a_provider_with_a_kernel_left_undefined(tmp_path):
+    kernel = "_ZN11onnxruntime4cuda21BuildKernelCreateInfoEv"
+    compile_library(tmp_path / "libonnxruntime_providers_shared.so")
+    cudart = compile_library(tmp_path.parent / f"{tmp_path.name}-sdk/libcudart.so.12")
+    calls = f"{kernel}(), Provider_GetHost(), cudaFree();"
+    code = f"int {calls} void GetProvider() {{ {calls} }}"
+    compile_library(tmp_path / "libonnxruntime_providers_cuda.so", cudart, code=code)
+    assert f"needs {kernel}, which no library" in the_finding(tmp_path).message
+
+
+@pytest.mark.parametrize(("tags", "expected"), [(RPATH, []), (RUNPATH, ["unreachable-dependency"])])
+def test_a_programs_rpath_serves_the_providers_and_its_runpath_does_not(tmp_path, tags, expected):
+    lib = tmp_path / "lib"
+    opens = '#include <dlfcn.h>\nint OrtGetApiBase() { return !dlopen("lib/libonnxruntime_providers_x.so", RTLD_NOW); }'
+    core = compile_library(lib / "libonnxruntime.so", code=opens)
+    compile_library(lib / "libonnxruntime_providers_shared.so")
+    compile_library(
+        lib / "libonnxruntime_providers_x.so", compile_library(lib / "libleaf.so"), code="void GetProvider() {}"
+    )
+    main = "int OrtGetApiBase(); int main() { return OrtGetApiBase(); }"
+    ok("gcc", "-o", "app", "-x", "c", "-", "-x", "none", core, f"{tags}$ORIGIN/lib", input=main)
+    assert ([code for code, _ in found(tmp_path, ["error"])], run("./app").returncode) == (expected, len(expected))
+
+
+def test_another_major_version_and_a_link_that_poses_as_the_right_one(tmp_path):
+    wanted = compile_library(tmp_path / "libleaf.so.1")
+    top = compile_library(tmp_path / "libtop.so", wanted, f"{RUNPATH}$ORIGIN")
+    wanted.rename(tmp_path / "libleaf.so.1.2.3")
+    assert (the_finding(tmp_path).fix, glibc_loads(top)) == ("Store it as libleaf.so.1, or add that link.", False)
+    (tmp_path / "libleaf.so.1.2.3").unlink()
+    compile_library(tmp_path / "libleaf.so.2")
+    assert (codes(tmp_path), glibc_loads(top)) == (["wrong-major-version"], False)
+    assert codes(tmp_path, ignore=["missing-dependency"]) == []
+    wanted.symlink_to("libleaf.so.2")
+    assert found(tmp_path) == [("renamed-library", "libleaf.so.1")]
+
+
+@pytest.mark.parametrize(("page", "expected"), [(4096, ["page-alignment"]), (16384, [])])
+def test_android_libraries_must_suit_16_kb_pages(tmp_path, page, expected):
+    need("aarch64-linux-gnu-gcc")
+    flags = (
+        "aarch64-linux-gnu-gcc",
+        "-shared",
+        "-nostdlib",
+        "-x",
+        "c",
+        "/dev/null",
+        "-x",
+        "none",
+        "-Wl,--no-as-needed",
+    )
+    ok(*flags, "-o", "libc.so", "-Wl,-soname,libc.so")
+    Path("app").mkdir()
+    ok(*flags, "-o", "app/libjni.so", "libc.so", f"-Wl,-z,max-page-size={page}")
+    assert codes("app") == expected
+
+
+def test_a_link_out_of_the_bundle_and_a_driver_library_are_warnings(tmp_path):
+    compile_library(tmp_path / "app/libcuda.so.1")
+    (tmp_path / "app/libleaf.so").symlink_to(compile_library(tmp_path / "sdk/libleaf.so"))
+    assert (codes("app"), api.inspect("app").ok) == (["bundled-driver", "external-link"], True)

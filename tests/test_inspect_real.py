@@ -1,21 +1,16 @@
 """Microsoft's own binaries, whole and broken."""
 
-import random
 import re
 import shutil
 
 import pefile
 import pytest
-from rigs import need, ok
+from rigs import found, need, ok
 
 from multiep import api
 
 pytestmark = pytest.mark.network
 OPENVINO = ("linux-x64-openvino", "1.24.1")
-
-
-def found(path, **options):
-    return [(finding.code, finding.file) for finding in api.inspect(path, **options).findings]
 
 
 def test_windows_cuda_facts(cli, bundled):
@@ -35,6 +30,9 @@ def test_pe_tables_agree_with_pefile(bundled, target):
             plain = [(entry.dll.decode(), False) for entry in pe.DIRECTORY_ENTRY_IMPORT]
             delayed = [(entry.dll.decode(), True) for entry in getattr(pe, "DIRECTORY_ENTRY_DELAY_IMPORT", [])]
             assert [(each.name, each.delayed) for each in binary.imports] == plain + delayed
+            for ours, theirs in zip(binary.imports, pe.DIRECTORY_ENTRY_IMPORT, strict=False):
+                named = [each.name.decode() for each in theirs.imports if not each.import_by_ordinal]
+                assert [symbol for symbol in ours.symbols if not symbol.startswith("#")] == named
             assert binary.exports == {each.name.decode() for each in pe.DIRECTORY_ENTRY_EXPORT.symbols if each.name}
 
 
@@ -46,6 +44,8 @@ def test_elf_tables_agree_with_readelf(bundled):
         listing = ok("readelf", "--wide", "--dynamic", "--dyn-syms", binary.path)
         assert [each.name for each in binary.imports] == re.findall(r"\(NEEDED\).*\[(.*)\]", listing)
         assert binary.exports == set(re.findall(r"(?:GLOBAL|WEAK|UNIQUE) +\w+ +(?:\d+|ABS) ([^@\s]+)", listing))
+        wanted = [*binary.undefined, *(symbol for each in binary.imports for symbol in each.symbols)]
+        assert sorted(wanted) == sorted(re.findall(r"GLOBAL +\w+ +UND (\S+)", listing))
 
 
 def test_windows_own_directml_is_never_accepted(libraries):
@@ -104,16 +104,3 @@ def test_the_label_must_match_the_contents(libraries):
     assert {code for code, _ in found(folder, target="win-arm64-dml")} == {"wrong-platform"}
     assert found(libraries("linux-arm64"), target="android-arm64") == [("wrong-platform", "libonnxruntime.so.1")]
     assert found(folder / "DirectML.dll", target="win-x64") == [("missing-core", ".")]
-
-
-@pytest.mark.parametrize("name", ["onnxruntime_providers_shared.dll", "libonnxruntime_providers_shared.so"])
-def test_mutated_headers_never_raise(bundled, tmp_path, name):
-    source = bundled("win-x64-cuda") if name.endswith("dll") else bundled(*OPENVINO)
-    original, generator, verdicts = (source / "onnxruntime-runtime" / name).read_bytes(), random.Random(3), set()
-    for _ in range(150):
-        image = bytearray(original)
-        for _ in range(generator.randint(1, 8)):
-            image[generator.randrange(generator.choice([700, len(image)]))] = generator.choice([0, 0x7F, 0xFF])
-        (tmp_path / name).write_bytes(image)
-        verdicts.add(api.inspect(tmp_path / name).ok)
-    assert verdicts == {True, False}

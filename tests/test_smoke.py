@@ -1,7 +1,8 @@
 import shutil
 
 import pytest
-from rigs import compile_library, need_linux_x64
+from real_packages import files, link_into
+from rigs import compile_dll, compile_library, need_linux_x64
 
 from multiep import api, registry
 from multiep.acquire.cache import Cache
@@ -9,7 +10,7 @@ from multiep.acquire.unpack import unpack
 from multiep.paths import cache_root
 from multiep.pins.store import PinStore
 from multiep.smoke import model, trial
-from multiep.smoke.native import Attempt
+from multiep.smoke.attempt import Attempt
 
 OPENVINO = ("linux-x64-openvino", "1.24.1")
 
@@ -48,14 +49,72 @@ def test_wrong_numbers_fail(cli, bundled, monkeypatch):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("target", ["win-x64-dml", "linux-arm64", "osx-arm64-coreml"])
-def test_another_platforms_code_is_not_run(cli, bundled, target):
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [
+        ("win-x64-dml", "without wine; on Debian: apt install"),
+        ("linux-arm64", "without qemu; on Debian: apt install"),
+        ("win-arm64-dml", "cannot run win-arm64 code"),
+        ("osx-arm64-coreml", "cannot run osx-arm64 code"),
+    ],
+)
+def test_without_a_runner_nothing_is_run(cli, bundled, monkeypatch, target, reason):
     need_linux_x64()
     folder = bundled(target)
+    monkeypatch.setenv("PATH", "")
     result, data = cli("smoke", folder), cli("smoke", folder, "--json").json
     assert (result.code, data["runner"], data["version"]) == (0, None, None)
     assert {each["state"] for each in data["providers"]} == {"not-run"}
     assert "cpu: not run" in result.out
+    assert reason in result.out
+
+
+@pytest.mark.network
+def test_qemu_runs_arm64_code(libraries):
+    need_linux_x64("qemu-aarch64", "aarch64-linux-gnu-gcc")
+    result = api.smoke(libraries("linux-arm64"))
+    assert (result.runner, result.version, states(result)) == ("qemu", "1.26.0", {"cpu": "ran"})
+
+
+@pytest.mark.network
+def test_an_emulator_that_does_not_start_is_no_fault_of_the_bundle(bundled, tmp_path, monkeypatch):
+    need_linux_x64("aarch64-linux-gnu-gcc")
+    folder = bundled("linux-arm64")
+    (tmp_path / "qemu-aarch64").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    (cpu,) = api.smoke(folder).providers
+    assert (cpu.state, "qemu does not start here" in cpu.reason) == ("not-run", True)
+
+
+@pytest.mark.network
+@pytest.mark.usefixtures("wine")
+def test_wine_loads_directml_and_notices_a_bad_one(libraries):
+    folder = libraries("win-x64-dml")
+    result = api.smoke(folder)
+    assert (result.runner, result.version, states(result)) == ("wine", "1.26.0", {"cpu": "ran", "dml": "loaded"})
+    (folder / "DirectML.dll").write_bytes(b"")
+    assert states(api.smoke(folder, eps=["dml"])) == {"dml": "failed"}
+
+
+@pytest.mark.network
+@pytest.mark.usefixtures("wine")
+def test_wine_loads_cuda_with_its_runtime_only(reference, tmp_path):
+    assert states(api.smoke(reference)) == {"cpu": "ran", "cuda": "loaded"}
+    (tmp_path / "cuda_v12").mkdir()
+    (reference / "cudart64_12.dll").rename(tmp_path / "cuda_v12/cudart64_12.dll")
+    assert states(api.smoke(reference, eps=["cuda"])) == {"cuda": "failed"}
+    assert states(api.smoke(reference, eps=["cuda"], search_paths=["cuda_v12"])) == {"cuda": "loaded"}
+    bare = link_into(tmp_path / "bare", files("gpu-win", "*.dll"))
+    assert states(api.smoke(bare, eps=["cuda"])) == {"cuda": "not-run"}
+
+
+@pytest.mark.network
+@pytest.mark.usefixtures("wine")
+@pytest.mark.parametrize(("body", "reason"), [("*(volatile int *)0 = 1;", "crashed"), ("Sleep(-1);", "hung for 3 s")])
+def test_a_crash_or_a_hang_under_wine(tmp_path, body, reason):
+    code = f"#include <windows.h>\nvoid *OrtGetApiBase(void) {{ {body} return 0; }}"
+    (cpu,) = api.smoke(compile_dll(tmp_path / "onnxruntime.dll", code=code), timeout=3).providers
+    assert (cpu.state, cpu.reason[: len(reason)]) == ("failed", reason)
 
 
 @pytest.mark.network

@@ -38,8 +38,11 @@ def running(
             raise
 
 
-def lines_of(child: "subprocess.Popen[str]") -> Iterator[str]:
-    """Its output until it has ended. A server that it started, such as MSVC's mspdbsrv, may keep the pipe open."""
+def lines_of(child: "subprocess.Popen[str]", patience: float = 1) -> Iterator[str]:
+    """Its output until it has ended, and for so many seconds more.
+
+    A server that it started, such as MSVC's mspdbsrv or Wine's, may keep the pipe open.
+    """
     stream, child.stdout = child.stdout, None  # the thread's to close: closing it under a blocked read would block too
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
@@ -54,7 +57,7 @@ def lines_of(child: "subprocess.Popen[str]") -> Iterator[str]:
     while True:
         had_ended = child.poll() is not None
         try:
-            line = lines.get(timeout=1)
+            line = lines.get(timeout=patience if had_ended else 0.05)
         except queue.Empty:
             if had_ended:
                 return

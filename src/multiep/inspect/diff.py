@@ -12,11 +12,10 @@ from multiep.files import sha256_of
 from multiep.inspect.bundle import Bundle
 from multiep.inspect.contents import opened
 from multiep.inspect.criteria import FLOORS, Criteria
-from multiep.inspect.facts import Binary
 from multiep.inspect.findings import listed
 from multiep.inspect.needs import floor_needs, highest_floors
 from multiep.inspect.scene import Scene
-from multiep.inspect.vendor_versions import version_of
+from multiep.inspect.vendor_versions import shown_version
 from multiep.libnames import split_name
 
 _TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "GPU code (PTX)", **FLOORS}
@@ -83,7 +82,7 @@ def _file(path: Path, bundle: Bundle, floors: Mapping[str, str]) -> _File:
     return _File(
         label,
         sha256_of(path),
-        {**values, "platform": f"{binary.format} {binary.arch}", "version": _version(binary), **floors},
+        {**values, "platform": f"{binary.format} {binary.arch}", "version": shown_version(binary), **floors},
         {
             "imports": [each.name for each in binary.imports if not each.delayed],
             "delay_imports": [each.name for each in binary.imports if each.delayed],
@@ -92,12 +91,6 @@ def _file(path: Path, bundle: Bundle, floors: Mapping[str, str]) -> _File:
             "ptx": code.ptx if code else (),
         },
     )
-
-
-def _version(binary: Binary) -> str | None:
-    if len(binary.ort.releases) == 1:
-        return binary.ort.releases[0] + (f" ({binary.ort.commit[:7]})" if binary.ort.commit else "")
-    return version_of(binary) or binary.version
 
 
 def _paired(before: list[_File], after: list[_File]) -> Iterator[tuple[_File | None, _File | None]]:

@@ -32,6 +32,13 @@ def version_of(binary: Binary) -> str | None:
     return binary.stamp or (".".join(in_name) if binary.format != "pe" and len(in_name) > 2 else None)
 
 
+def shown_version(binary: Binary) -> str | None:
+    """The release as people name it, which a Windows version resource often is not."""
+    if len(binary.ort.releases) == 1:
+        return binary.ort.releases[0] + (f" ({binary.ort.commit[:7]})" if binary.ort.commit else "")
+    return version_of(binary) or binary.version
+
+
 def runtimes_of(process: Process) -> list[RuntimeUse]:
     """Those that are loaded or asked for, before those that only lie there."""
     asked: dict[VendorRuntime, tuple[Binary, str | None]] = {}

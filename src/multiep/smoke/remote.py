@@ -39,7 +39,7 @@ class EndedError(Exception):
 class Remote:
     def __init__(self, child: "subprocess.Popen[str]", runner: Runner, timeout: float) -> None:
         self.runner = runner
-        self._child, self._lines, self._timeout = child, lines_of(child), timeout
+        self._child, self._lines, self._timeout = child, lines_of(child, patience=0.2), timeout
         self._log: deque[str] = deque(maxlen=20)
         self._hung = False
 

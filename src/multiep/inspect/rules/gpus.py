@@ -33,7 +33,7 @@ def _on_gpu(binary: Binary, code: GpuCode, sm: int, scene: Scene) -> Iterator[Fi
     if how is None:
         has = f"SASS for {', '.join(code.sass) or 'none'} and PTX for {', '.join(code.ptx) or 'none'}"
         message = f"{name} has no code that runs on {gpu_title(sm)}. It has {has}."
-        yield scene.finding("no-gpu-code", binary, message, f"Use `multiep build`, and {rebuild}.")
+        yield scene.finding("no-gpu-code", binary, message, f"Build it from source with --cuda-archs {sm}.")
     if how != "ptx":
         return
     toolkit, needed = support.toolkit_of_ptx(code.ptx_isa or "") or (None, None)

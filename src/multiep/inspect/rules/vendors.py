@@ -15,7 +15,7 @@ from multiep.libnames import numbers, split_name
 
 def renamed_libraries(scene: Scene) -> Iterator[Finding]:
     bundle = scene.bundle
-    asked_for = {link.found for link in scene.links if link.found}
+    asked_for = {link.found for link in scene.links if link.found and link.found.name == link.absent_path.name}
     for path in sorted(asked_for.union(bundle.subjects)):
         binary = bundle.read(path)
         if binary is None or binary.own_name is None:

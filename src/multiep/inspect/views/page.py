@@ -8,6 +8,7 @@ from multiep.console import megabytes
 from multiep.inspect.findings import Finding
 from multiep.inspect.overview import Overview
 from multiep.inspect.report import Inspection
+from multiep.inspect.vendor_versions import shown_version
 from multiep.inspect.views.graph import graphs
 from multiep.inspect.views.markup import Markup, tag
 from multiep.inspect.views.text import details, headline, verdict
@@ -98,7 +99,7 @@ def _files(inspection: Inspection) -> Iterator[Markup]:
             [
                 tag("td", tag("code", label)),
                 tag("td", f"{binary.format} {binary.arch}"),
-                tag("td", binary.version or ""),
+                tag("td", shown_version(binary) or ""),
                 tag("td", megabytes(binary.size), class_="number"),
                 tag("td", tag("div", style=f"width:{100 * binary.size / files[0][1].size:.1f}%"), class_="bar"),
             ]

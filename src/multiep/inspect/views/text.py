@@ -9,6 +9,7 @@ from multiep.inspect.findings import Finding
 from multiep.inspect.overview import BUNDLED, MISSING, Dependency, Overview
 from multiep.inspect.report import Inspection
 from multiep.inspect.suppliers import OS
+from multiep.inspect.vendor_versions import shown_version
 
 
 def report_text(inspection: Inspection, *, tree: bool) -> str:
@@ -69,7 +70,9 @@ def details(overview: Overview) -> list[tuple[str, str]]:
 def file_facts(binary: Binary) -> str:
     code = binary.gpu_code
     gpu = [f"{kind} {' '.join(sms)}" for kind, sms in (("SASS", code.sass), ("PTX", code.ptx)) if sms] if code else []
-    return ", ".join(filter(None, (f"{binary.format} {binary.arch}", binary.version, megabytes(binary.size), *gpu)))
+    return ", ".join(
+        filter(None, (f"{binary.format} {binary.arch}", shown_version(binary), megabytes(binary.size), *gpu))
+    )
 
 
 def how_needed(dependency: Dependency) -> list[str]:
@@ -115,5 +118,5 @@ class _Tree:
         # Windows binaries import dozens of API sets, which say nothing to a reader; the JSON has them.
         system = [each.name for each in found if each.kind == OS]
         named = [name for name in system if not name.lower().startswith(("api-ms-", "ext-ms-"))]
-        sets = [f"{len(system) - len(named)} API sets"] if len(named) < len(system) else []
+        sets = [f"API sets ({len(system) - len(named)})"] if len(named) < len(system) else []
         return [*(each for each in found if each.kind != OS), *([f"{', '.join(named + sets)}  [os]"] if system else [])]

@@ -1,0 +1,88 @@
+"""Real packages and tools for the tests and benchmarks, unpacked once into multiep's cache."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from multiep.acquire.cache import Cache
+from multiep.acquire.unpack import unpack
+from multiep.files import atomic, locked, short_digest
+from multiep.inspect.bundle import LIBRARY_NAME
+from multiep.paths import cache_root
+from multiep.pins.model import Download
+from multiep.tomlfile import read_toml
+
+CACHE = cache_root()  # taken now: the tests move MULTIEP_CACHE
+PACKAGES = read_toml(Path(__file__).with_suffix(".toml"), dict[str, Download], see="docs/pins.md")
+
+_REFERENCE = (
+    "gpu-win",
+    "cudart-win",
+    "cublas-win",
+    "cufft-win",
+    "curand-win",
+    "nvrtc-win",
+    "nvjitlink-win",
+    "cudnn-win",
+)
+_NOT_IN_REFERENCE = re.compile(r"nvblas|cufftw|\.alt\.|tensorrt|\.pyd")
+
+
+def archive(name: str) -> Path:
+    return Cache(CACHE).fetch(PACKAGES[name])
+
+
+def unpacked(name: str) -> Path:
+    """The package's binaries, in their own folders. Other runs share them, so change none."""
+    folder = CACHE / "test-packages" / f"{name}-{short_digest(PACKAGES[name].sha256)}"
+    with locked(folder):
+        if not folder.is_dir():
+            with atomic(folder) as scratch:
+                unpack(archive(name), scratch, lambda entry: bool(LIBRARY_NAME.fullmatch(entry)) or "/bin/" in entry)
+    return folder
+
+
+def files(name: str, pattern: str = "*") -> list[Path]:
+    return sorted(path for path in unpacked(name).rglob(pattern) if path.is_file())
+
+
+def link_into(folder: Path, sources: Iterable[Path]) -> Path:
+    """Hard links where the disk allows, so replace such a file and never write to it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        (folder / source.name).unlink(missing_ok=True)
+        try:
+            os.link(source, folder / source.name)
+        except OSError:
+            shutil.copy(source, folder)
+    return folder
+
+
+def reference_bundle() -> Path:
+    """ONNX Runtime 1.26.0 for win-x64 with CUDA 12.8.1 and cuDNN 9.8: 19 DLLs, 2.67 GB."""
+    sources = [path for name in _REFERENCE for path in files(name) if not _NOT_IN_REFERENCE.search(path.name)]
+    folder = CACHE / "test-packages" / f"reference-{short_digest(sources)}"
+    with locked(folder):
+        if not folder.is_dir():
+            with atomic(folder) as scratch:
+                link_into(scratch, sources)
+    return folder
+
+
+def conda_tools(*specs: str) -> Path:
+    """A conda-forge environment that holds these packages."""
+    import rattler
+
+    async def install(prefix: Path) -> None:
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, cache_dir=CACHE / "test-packages" / "conda", show_progress=False)
+
+    folder = CACHE / "test-packages" / f"tools-{short_digest(specs)}"
+    with locked(folder):
+        if not (folder / "installed").exists():  # an environment cannot be moved, so it is made in place
+            asyncio.run(install(folder))
+            (folder / "installed").touch()
+    return folder
