@@ -28,7 +28,7 @@ _REFERENCE = (
     "nvjitlink-win",
     "cudnn-win",
 )
-_NOT_IN_REFERENCE = re.compile(r"nvblas|cufftw|\.alt\.|tensorrt|\.pyd")
+_NOT_IN_REFERENCE = re.compile(r"nvblas|cufftw|\.alt\.|tensorrt")
 
 
 def archive(name: str) -> Path:
@@ -63,7 +63,7 @@ def link_into(folder: Path, sources: Iterable[Path]) -> Path:
 
 def reference_bundle() -> Path:
     """ONNX Runtime 1.26.0 for win-x64 with CUDA 12.8.1 and cuDNN 9.8: 19 DLLs, 2.67 GB."""
-    sources = [path for name in _REFERENCE for path in files(name) if not _NOT_IN_REFERENCE.search(path.name)]
+    sources = [path for name in _REFERENCE for path in files(name, "*.dll") if not _NOT_IN_REFERENCE.search(path.name)]
     folder = CACHE / "test-packages" / f"reference-{short_digest(sources)}"
     with locked(folder):
         if not folder.is_dir():

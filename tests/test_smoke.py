@@ -156,7 +156,7 @@ def test_what_cudas_errors_prove(tmp_path, monkeypatch, beside, error, state):
     compile_library(tmp_path / "libonnxruntime.so", code="".join(f"void {name}(void) {{}}" for name in exports))
     for name in ("cuda", *beside):
         compile_library(tmp_path / f"libonnxruntime_providers_{name}.so")
-    monkeypatch.setattr(trial, "attempt", lambda *arguments: Attempt(error=error))
+    monkeypatch.setattr(trial, "attempt", lambda *arguments: Attempt("adding the provider", error=error))
     assert states(api.smoke(tmp_path, eps=["cuda"])) == {"cuda": state}
 
 

@@ -15,7 +15,7 @@ from multiep.host import Host
 from multiep.paths import cache_root
 from multiep.pins.store import PinStore
 from multiep.plan.build import plan_build
-from multiep.smoke.child import SLOTS
+from multiep.smoke.ortapi import SLOTS
 from multiep.target import legal_targets
 
 pytestmark = pytest.mark.network

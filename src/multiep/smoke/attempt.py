@@ -44,16 +44,18 @@ def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt
     environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
     ort.call("DisableTelemetryEvents", environment)
 
+    # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
+    for delayed in (each.name for each in core.imports if each.delayed):
+        if any(rule.pattern.lower() == delayed.lower() for rule in ep.artifacts):
+            outcome.stage = f"loading {delayed}"
+            remote.open(core.path.with_name(delayed))
+
     outcome.stage = "adding the provider"
     options = ort.make("CreateSessionOptions")
     ort.call("DisableMemPattern", options)  # DirectML insists
     ort.call("SetIntraOpNumThreads", options, 1)
     if ep.name != "cpu":
         ort.call("AddSessionConfigEntry", options, b"session.disable_cpu_ep_fallback", b"1")
-    # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
-    for delayed in (each.name for each in core.imports if each.delayed):
-        if any(rule.pattern.lower() == delayed.lower() for rule in ep.artifacts):
-            remote.open(core.path.with_name(delayed))
     _append(ort, options, core, ep)
 
     outcome.stage = "creating the session"

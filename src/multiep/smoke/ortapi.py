@@ -8,7 +8,7 @@ from multiep.smoke.remote import RefusedError, Remote
 
 # Places in the OrtApi table, which upstream only ever appends to. All of these are in API version 12.
 _API_VERSION = 12
-_SLOTS = {
+SLOTS = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
     "DisableTelemetryEvents": 6,
@@ -65,7 +65,7 @@ class Ort:
         return pointers(self.remote.put(text.encode()) for text in texts)
 
     def _invoke(self, name: str, *arguments: int | bytes) -> int:
-        return self.remote.call(self.remote.pointer_at(self._table, _SLOTS[name]), *arguments)
+        return self.remote.call(self.remote.pointer_at(self._table, SLOTS[name]), *arguments)
 
     def _check(self, status: int) -> None:
         if status:

@@ -124,7 +124,7 @@ class _Judge:
     def _refusal(self, ep: ExecutionProvider, error: str, stage: str) -> tuple[State, str]:
         if ep.export not in self.core.exports and (not ep.library or ep.export in error or _NOT_BUILT.search(error)):
             return "failed", f"{self.core.path.name} was built without {ep.title}"
-        if ep.no_device and re.search(ep.no_device, error):
+        if ep.no_device and not stage.startswith("loading") and re.search(ep.no_device, error):
             return "loaded", "this machine has no device or driver for it"
         if _NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
             return "loaded", "it is the minimal build, which has no kernels of its own"
