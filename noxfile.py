@@ -17,6 +17,7 @@
 #   "pyelftools>=0.32",
 #   "requests>=2.32",
 #   "rich>=13.7",
+#   "zlib-ng>=0.5",
 # ]
 # ///
 """Any target works, listed or not: nox -s build-<platform>[-<ep>...] or bundle-<platform>[-<ep>...] -- FLAGS"""

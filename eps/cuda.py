@@ -6,6 +6,7 @@ from multiep import recipes
 from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
 from multiep.errors import UsageError
 from multiep.libnames import LibraryName
+from multiep.nvidia.support import gpu_range
 
 # Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
 DEFAULT_ARCHS = {
@@ -13,6 +14,7 @@ DEFAULT_ARCHS = {
     "linux-x64": "60-real;70-real;75-real;80-real;86-real;89-real;90-real;120-real;90-virtual",
     "linux-arm64": "80-real;87-real;90-real;120-real;90-virtual",
 }
+_PROGRAMS = "C:/Program Files"
 GIB_PER_NVCC_THREAD = 5  # the attention kernels take 4 to 6
 
 
@@ -26,7 +28,11 @@ TOOLKIT = Sdk(
     title="The CUDA toolkit",
     markers=("include/cuda_runtime_api.h", "targets/*/include/cuda_runtime_api.h"),
     variables=("CUDA_HOME", "CUDA_PATH_V{major}_{minor}", "CUDA_PATH"),
-    folders=("/usr/local/cuda-{major}.{minor}", "/usr/local/cuda"),
+    folders=(
+        "/usr/local/cuda-{major}.{minor}",
+        "/usr/local/cuda",
+        f"{_PROGRAMS}/NVIDIA GPU Computing Toolkit/CUDA/v{{major}}.{{minor}}",
+    ),
     probe=toolkit_version,
 )
 CUDNN = Sdk(
@@ -34,7 +40,7 @@ CUDNN = Sdk(
     title="cuDNN",
     markers=("include/cudnn_version.h", "include/*-linux-gnu/cudnn_version.h"),
     variables=("CUDNN_HOME", "CUDNN_PATH"),
-    folders=("/usr/local/cuda", "/usr"),
+    folders=("/usr/local/cuda", "/usr", f"{_PROGRAMS}/NVIDIA/CUDNN/v{{major}}.{{minor}}"),
     probe=recipes.version_from("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
 )
 
@@ -52,6 +58,17 @@ def architectures(text: str) -> str:
     return ";".join(dict.fromkeys(entries))
 
 
+def supported_architectures(context: BuildContext) -> str:
+    """The defaults lose what the toolkit cannot compile for. The user's own are refused only with a chosen stack."""
+    version, given = context.pin.uses.get("cuda", ""), context.options.cuda_archs
+    entries = architectures(given or DEFAULT_ARCHS[context.target.platform.name]).split(";")
+    supported = gpu_range("CUDA", version)
+    outside = [each for each in entries if supported and not supported.holds(int(each.partition("-")[0].rstrip("af")))]
+    if given and outside and context.stack:
+        raise UsageError(f"CUDA {version} compiles for {supported}, and not for {outside[0]}.", "Correct --cuda-archs.")
+    return ";".join(each for each in entries if given or each not in outside)
+
+
 def contribute(context: BuildContext) -> Contribution:
     options, platform = context.options, context.target.platform
     # Present only because TensorRT cannot do without it: keep the copy kernels and nothing else.
@@ -67,7 +84,7 @@ def contribute(context: BuildContext) -> Contribution:
             *("--nvcc_threads", str(threads)),
             *(("--enable_cuda_minimal_build",) if minimal else ()),
         ),
-        defines={"CMAKE_CUDA_ARCHITECTURES": architectures(options.cuda_archs or DEFAULT_ARCHS[platform.name])},
+        defines={"CMAKE_CUDA_ARCHITECTURES": supported_architectures(context)},
         env={"CUDNN_PATH": context.sdk(CUDNN).folder},  # upstream's CMake puts this variable before --cudnn_home
         sdks=(TOOLKIT, CUDNN),
         gib_per_job=0 if minimal else GIB_PER_NVCC_THREAD * threads,
@@ -85,10 +102,13 @@ def toolkit_major(name: LibraryName) -> str | None:
 CUDA_RUNTIME = VendorRuntime(
     "CUDA",
     r"(lib)?(cudart|cublas|cufft|curand|cusparse|cusolver|nvrtc|nvjitlink).*",
+    sdk=TOOLKIT,
     release_of=toolkit_major,
     lead="cudart|nvrtc|nvjitlink",
     lockstep=("cublas(lt)?",),
     loads=(
+        # From about 1.28 on the provider no longer links these.
+        RunTimeLoad(by="onnxruntime_providers_cuda", named="cudnn|cufft", purpose="some operators", optional=True),
         RunTimeLoad(by="nvrtc", named="nvrtc-builtins", purpose="every compile"),
         RunTimeLoad(by="cufft", named="nvjitlink|nvrtc", purpose="kernels that it compiles on demand", optional=True),
     ),
@@ -97,6 +117,7 @@ CUDNN_RUNTIME = VendorRuntime(
     "cuDNN",
     r"(lib)?cudnn.*",
     release_of=lambda name: name.major,
+    sdk=CUDNN,
     lead="cudnn.*",
     lockstep=("cudnn.*",),
     loads=(
@@ -142,6 +163,7 @@ EP = ExecutionProvider(
     contribute=contribute,
     library="onnxruntime_providers_cuda",
     runtimes=(CUDA_RUNTIME, CUDNN_RUNTIME),
+    vendor_libraries=("cudart", "cublas", "cublaslt", "cufft", "curand", "cudnn"),
     refused_with=("CUDA", "TensorRT"),  # a core with the generic interface takes both
     no_device=r"CUDA failure (35|100)\b",  # no driver, no device
 )

@@ -47,6 +47,7 @@ RUNTIME = VendorRuntime(
     "OpenVINO",
     r"(lib)?(openvino|tbb|hwloc).*",
     release_of=release_of,
+    sdk=OPENVINO,
     lead="openvino",
     lockstep=("openvino(_c|_.*_frontend|_.*_plugin)?",),  # the NPU compiler has versions of its own
     borrowed="tbb.*|hwloc",
@@ -69,4 +70,5 @@ EP = ExecutionProvider(
     contribute=contribute,
     library="onnxruntime_providers_openvino",
     runtimes=(RUNTIME,),
+    vendor_libraries=("openvino", "openvino_onnx_frontend"),
 )

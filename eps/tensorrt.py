@@ -21,7 +21,7 @@ def contribute(context: BuildContext) -> Contribution:
     )
 
 
-# One file up to 10.13 or so; later one for each architecture, and one of PTX for the rest.
+# One file in older releases; later one for each architecture, and one of PTX for the rest.
 BUILDER_RESOURCES = tuple(
     f"nvinfer_builder_resource{part}" for part in ("", "_ptx", *(f"_sm{sm}" for sm in (75, 80, 86, 89, 90, 100, 120)))
 )
@@ -29,6 +29,7 @@ RUNTIME = VendorRuntime(
     "TensorRT",
     r"(lib)?(nvinfer|nvonnxparser).*",
     release_of=lambda name: name.major,
+    sdk=TENSORRT,
     lead="nvinfer",
     lockstep=("nvinfer.*|nvonnxparser",),
     loads=(
@@ -53,6 +54,7 @@ EP = ExecutionProvider(
     contribute=contribute,
     library="onnxruntime_providers_tensorrt",
     runtimes=(RUNTIME,),
+    vendor_libraries=("nvinfer", "nvinfer_plugin", "nvonnxparser", "cudart"),
     refused_with=("TensorRT",),
     no_device=r"CUDA failure (35|100)\b",
 )

@@ -20,13 +20,18 @@ from multiep.pins.store import PinStore
 from multiep.plan.build import Plan, plan_build
 from multiep.settings import FILE_NAME, Settings, load_settings
 from multiep.target import Target, parse_provider, parse_target
+from multiep.vendor.options import VendorOptions
+from multiep.vendor.versions import Versions, for_target
 
 if TYPE_CHECKING:
+    from multiep.acquire.cache import Cache
     from multiep.inspect.criteria import Criteria
     from multiep.inspect.diff import Difference
     from multiep.inspect.report import Inspection
     from multiep.pipeline import Delivery, Outcome
     from multiep.smoke.report import SmokeResult
+    from multiep.vendor.choice import StackChoice
+    from multiep.vendor.fetch import FetchResult
 
 __all__ = [
     "BuildOptions",
@@ -34,18 +39,23 @@ __all__ = [
     "MultiepError",
     "ToolError",
     "UsageError",
+    "VendorOptions",
     "build",
     "bundle",
     "diff",
+    "fetch",
     "inspect",
     "plan",
     "smoke",
+    "stack",
 ]
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 
 
-def plan(target: str, *, ort: str | None = None, options: BuildOptions | None = None) -> Plan:
+def plan(
+    target: str, *, ort: str | None = None, options: BuildOptions | None = None, vendor: VendorOptions | None = None
+) -> Plan:
     """What `build` would run and produce. It needs no SDK and no network."""
     from multiep.compile.sdks import find_sdks
 
@@ -53,13 +63,14 @@ def plan(target: str, *, ort: str | None = None, options: BuildOptions | None = 
     pins = PinStore(settings.pin_folders)
     name = _ort_name(ort, settings, pins)
     pin, host, chosen = pins.ort(name), detect_host(), _completed(options or BuildOptions(), settings)
+    versions = for_target(parsed, name, vendor or VendorOptions(), pins, prebuilt=False)
     # The first plan says which SDKs to look for; the second uses those that were found.
-    draft = plan_build(parsed, name, pin, host, chosen, cache_root())
+    draft = plan_build(parsed, name, pin, host, chosen, cache_root(), versions)
     if host.os not in parsed.platform.build_hosts:
         if chosen.sdks or chosen.source:
             console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
         return draft
-    return plan_build(parsed, name, pin, replace(host, sdks=find_sdks(draft)), chosen, cache_root())
+    return plan_build(parsed, name, pin, replace(host, sdks=find_sdks(draft)), chosen, cache_root(), versions)
 
 
 def build(
@@ -72,14 +83,17 @@ def build(
     ignore: Iterable[str] = (),
     offline: bool = False,
     skip_smoke: bool = False,
+    vendor: VendorOptions | None = None,
 ) -> Outcome:
     """Compile from source, then stage, inspect, smoke-test and package."""
     from multiep.acquire.cache import Cache
     from multiep.pipeline import run_build
 
-    planned, settings = plan(target, ort=ort, options=options), load_settings()
+    planned, settings = plan(target, ort=ort, options=options, vendor=vendor), load_settings()
+    pins, cache, vendor = PinStore(settings.pin_folders), Cache(cache_root(), offline), vendor or VendorOptions()
+    versions = for_target(planned.target, planned.ort, vendor, pins, prebuilt=False)
     delivery = _delivery(planned.target, out, formats, ignore, skip_smoke, settings)
-    return run_build(planned, delivery, PinStore(settings.pin_folders), Cache(cache_root(), offline))
+    return run_build(planned, _with_vendor(delivery, versions, vendor, settings, cache), pins, cache)
 
 
 def bundle(
@@ -91,6 +105,8 @@ def bundle(
     ignore: Iterable[str] = (),
     offline: bool = False,
     skip_smoke: bool = False,
+    vendor: VendorOptions | None = None,
+    combine: bool = False,
 ) -> Outcome:
     """The same road as `build`, from the makers' published binaries."""
     from multiep.acquire.cache import Cache
@@ -99,9 +115,58 @@ def bundle(
 
     parsed, settings = parse_target(target), load_settings()
     pins = PinStore(settings.pin_folders)
-    planned = plan_bundle(parsed, _ort_name(ort, settings, pins), pins)
+    cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
+    planned = plan_bundle(parsed, _ort_name(ort, settings, pins), pins, combine=combine)
+    versions = for_target(parsed, planned.ort, vendor, pins, prebuilt=True)
     delivery = _delivery(parsed, out, formats, ignore, skip_smoke, settings)
-    return run_bundle(planned, delivery, Cache(cache_root(), offline))
+    return run_bundle(planned, _with_vendor(delivery, versions, vendor, settings, cache), cache)
+
+
+def stack(
+    *,
+    gpus: Iterable[str] = (),
+    driver: str | None = None,
+    os: str | None = None,
+    eps: Iterable[str] = (),
+    ort: str | None = None,
+    gpu_stack: str | None = None,
+) -> StackChoice:
+    """Which CUDA stack a machine needs. Without `gpus` it is this machine."""
+    from multiep.nvidia.gpus import parse_driver, parse_gpu
+    from multiep.nvidia.smi import Machine, detect_machine
+    from multiep.vendor.choice import Question, choose_stack
+
+    pins, names = PinStore(load_settings().pin_folders), {parse_provider(each).name for each in eps}
+    if os not in (None, "windows", "linux") or names - {"cpu", "cuda", "tensorrt"}:
+        raise UsageError("A CUDA stack is for windows or linux, and for cuda or tensorrt.", "Correct --os or --eps.")
+    given, known = tuple(sorted({parse_gpu(each) for each in gpus})), None if driver is None else parse_driver(driver)
+    machine = Machine(given, None) if given else detect_machine()
+    question = Question(
+        machine=replace(machine, driver=known or machine.driver),
+        os=os or detect_host().os,
+        tensorrt=not names or "tensorrt" in names,
+        ort_version=None if ort is None else pins.ort(ort).version,
+    )
+    return choose_stack(question, pins, gpu_stack)
+
+
+def fetch(
+    stack: str,
+    *,
+    out: _Path,
+    platform: str | None = None,
+    eps: Iterable[str] = (),
+    vendor: VendorOptions | None = None,
+    offline: bool = False,
+) -> FetchResult:
+    """A CUDA stack's, OpenVINO's or DirectML's run-time libraries alone."""
+    from multiep.acquire.cache import Cache
+    from multiep.vendor import fetch as fetching
+
+    settings, wanted = load_settings(), parse_target(platform or detect_host().platform)
+    options = _with_sources(vendor or VendorOptions(), settings)
+    pins, cache = PinStore(settings.pin_folders), Cache(cache_root(), offline)
+    return fetching.fetch(stack, wanted.platform, [*eps, *wanted.eps], absolute(out), options, pins, cache)
 
 
 def inspect(
@@ -173,6 +238,28 @@ def _delivery(
 
     layout = Layout(_out(out, settings) / target.name, target)
     return Delivery(layout, [*dict.fromkeys(formats)], _criteria(ignore, {}, settings), skip_smoke)
+
+
+def _with_vendor(
+    delivery: Delivery, versions: Versions, vendor: VendorOptions, settings: Settings, cache: Cache
+) -> Delivery:
+    from multiep.nvidia.gpus import parse_gpu
+    from multiep.vendor.order import make_order, runtime_kinds
+
+    target, order = delivery.layout.target, None
+    if vendor.with_vendor:
+        kinds, options = runtime_kinds(target.providers), _with_sources(vendor, settings)
+        order = make_order(target.platform, kinds, versions, options, PinStore(settings.pin_folders), cache)
+    elif vendor.gathering_flags:
+        raise UsageError(
+            f"{vendor.gathering_flags[0]} does nothing without --with-vendor.", "Add that, or leave this out."
+        )
+    gpus = sorted({parse_gpu(each) for each in vendor.gpus})
+    return replace(delivery, criteria=replace(delivery.criteria, gpus=gpus), order=order)
+
+
+def _with_sources(vendor: VendorOptions, settings: Settings) -> VendorOptions:
+    return replace(vendor, sources=vendor.sources or settings.defaults.vendor_sources)
 
 
 def _criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:

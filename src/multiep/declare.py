@@ -65,6 +65,7 @@ class BuildContext:
     host: Host
     options: BuildOptions
     config: str
+    stack: str | None = None  # where the user chose one, or asked for its libraries
 
     def sdk(self, sdk: Sdk) -> InstalledSdk:
         """The installed SDK, or a placeholder, so that a plan exists without it."""
@@ -140,6 +141,12 @@ class VendorRuntime:
     lockstep: tuple[str, ...] = ()  # each a set whose members must have one and the same version
     borrowed: str = ""  # third parties' libraries, which do not show that the runtime is there
     loads: tuple[RunTimeLoad, ...] = ()
+    sdk: Sdk | None = field(default=None, compare=False)
+
+    @property
+    def pin(self) -> str:
+        """The kind of its pins."""
+        return self.name.lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +166,7 @@ class ExecutionProvider:
     library: str | None = None  # stem of its own shared library; None where it lives inside the core
     artifacts: tuple[ArtifactRule, ...] = ()  # beyond that library and the bridge
     runtimes: tuple[VendorRuntime, ...] = ()
+    vendor_libraries: tuple[str, ...] = ()  # stems of those that its own code imports, for `fetch`
     # A core that lacks the export, and says that one of these EPs is not enabled, cannot load it either.
     refused_with: tuple[str, ...] = ()
     no_device: str | None = None  # a regular expression for ORT's error when the hardware is absent

@@ -21,18 +21,21 @@ from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
 from multiep.inspect.report import Inspection
 from multiep.inspect.views.text import findings_lines
-from multiep.package.archives import check_formats, write_packages
+from multiep.package.archives import Contents, check_formats, write_packages
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
 from multiep.smoke.report import SmokeResult
 from multiep.smoke.trial import not_run, smoke_test
 from multiep.stage.collect import stage
-from multiep.stage.layout import MANIFEST, Layout
+from multiep.stage.layout import Layout
 from multiep.stage.manifest import manifest
 from multiep.stage.provenance import of_build, of_bundle
 from multiep.stage.publish import check_destination, fresh_output
+from multiep.stage.vendor import add_vendor_libraries
 from multiep.target import Target
+from multiep.vendor.order import Order
+from multiep.vendor.sources.archives import Carried, Wheels
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Delivery:
     formats: Sequence[str]
     criteria: Criteria
     skip_smoke: bool
+    order: Order | None = None  # of vendor libraries
 
     def __post_init__(self) -> None:
         check_formats(self.formats)
@@ -88,7 +92,7 @@ def run_build(plan: Plan, delivery: Delivery, pins: PinStore, cache: Cache) -> O
         if plan.options.configure_only:
             return Outcome(plan.target, plan.ort, log=log)
         provenance = of_build(plan, source, toolchain_of(plan), cache)
-        outcome = _deliver(delivery, provenance, plan.target.artifacts, plan.binary_folder, plan.source.folder)
+        outcome = _deliver(delivery, provenance, plan.target.artifacts, plan.binary_folder, plan.source.folder, cache)
     return replace(outcome, log=log)
 
 
@@ -98,57 +102,97 @@ def run_bundle(plan: BundlePlan, delivery: Delivery, cache: Cache) -> Outcome:
             console.warn(f"the published {ep.title} provider is the full one; only `build` gives the slim one.")
     libraries = [rule for rule in plan.target.artifacts if rule.role == "library"]
     licenses = [rule for rule in plan.target.artifacts if rule.role == "license" and plan.notices]
+    if plan.combination:
+        console.warn(plan.combination.caveat)
+    if delivery.order and plan.package.carries:
+        carried = Carried(cache, plan.package.download, plan.package.carries)
+        sources = [
+            each for source in delivery.order.sources for each in [carried] * isinstance(source, Wheels) + [source]
+        ]
+        delivery = replace(delivery, order=replace(delivery.order, sources=sources))
     cache.root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpack-", dir=cache.root) as scratch:
-        binaries = texts = unpack_matching(plan.package.download, plan.package.folder, libraries, Path(scratch), cache)
+        binaries = texts = _published_libraries(plan, libraries, Path(scratch), cache)
         if plan.notices and plan.notices.notices:
             texts = unpack_matching(plan.notices.download, plan.notices.notices, licenses, Path(scratch), cache)
         else:
             console.warn(f"no package of pin {plan.ort} has licence texts; add them before you publish.")
-        return _deliver(delivery, of_bundle(plan, cache), [*libraries, *licenses], binaries, texts)
+        return _deliver(delivery, of_bundle(plan, cache), [*libraries, *licenses], binaries, texts, cache)
+
+
+def _published_libraries(plan: BundlePlan, rules: Sequence[ArtifactRule], scratch: Path, cache: Cache) -> Path:
+    if plan.providers is None:
+        return unpack_matching(plan.package.download, plan.package.folder, rules, scratch, cache)
+    others = [rule for rule in rules if "_providers_" in rule.pattern]
+    own = [rule for rule in rules if rule not in others]
+    folder = unpack_matching(plan.package.download, plan.package.folder, own, scratch, cache)
+    for file in unpack_matching(plan.providers.download, plan.providers.folder, others, scratch / "2", cache).iterdir():
+        file.rename(folder / file.name)
+    return folder
 
 
 def _deliver(
-    delivery: Delivery, provenance: Mapping[str, Any], rules: Sequence[ArtifactRule], binaries: Path, texts: Path
+    delivery: Delivery,
+    provenance: Mapping[str, Any],
+    rules: Sequence[ArtifactRule],
+    binaries: Path,
+    texts: Path,
+    cache: Cache,
 ) -> Outcome:
-    final, target = delivery.layout, delivery.layout.target
+    final, target, version = delivery.layout, delivery.layout.target, provenance["ort"]["version"]
+    criteria = replace(delivery.criteria, target=target, one_build=True)
     with fresh_output(final) as layout:
         staged = stage(rules, layout, binaries=binaries, texts=texts)
-        inspection = _inspect(layout, delivery.criteria, compiled=provenance["origin"] == "source")
-        smoke = _smoke(layout, provenance["ort"]["version"], skip=delivery.skip_smoke)
-        write_json(layout.manifest, manifest(layout, provenance, staged, inspection, smoke))
-        packages = write_packages(
-            layout.packages,
-            f"onnxruntime-{provenance['ort']['version']}-{target.name}",
-            {MANIFEST: layout.manifest, **{file.path: layout.runtime / file.path for file in staged}},
-            [file.path for file in staged if file.rule.role == "library"],
-            delivery.formats,
-        )
+        # ORT's own files first: a provider that cannot serve must not cost gigabytes of downloads.
+        console.step("Inspecting")
+        own = full = _inspect(layout.native, criteria, compiled=provenance["origin"] == "source")
+        vendor = add_vendor_libraries(layout, own, delivery.order, cache) if delivery.order else None
+        searched = [layout.native / each for each in vendor["search_paths"]] if vendor else []
+        if vendor:
+            console.step("Inspecting with the vendor libraries")
+            full = _inspect(layout.native, replace(criteria, search_paths=searched), compiled=False)
+        _report(full, searched)
+        smoke = _smoke(layout, version, searched, skip=delivery.skip_smoke)
+        described = manifest(layout, provenance, staged, full, smoke, vendor)
+        write_json(layout.manifest, described)
+
+        name, files = f"onnxruntime-{version}-{target.name}", {each.path: each.rule.role for each in staged}
+        alone = manifest(layout, provenance, staged, own, smoke) if vendor else described
+        contents = {name: Contents.of(files, [layout.runtime], alone)}
+        if vendor:
+            files |= {each["path"]: each["role"] for each in vendor["files"]}
+            contents[f"{name}-with-vendor"] = Contents.of(files, [layout.native, layout.runtime], described)
+        packages = write_packages(layout.packages, contents, delivery.formats)
     placed = tuple(final.packages / package.name for package in packages)
     return Outcome(target, provenance["ort"]["pin"], final.root, final.manifest, placed, smoke)
 
 
-def _inspect(layout: Layout, criteria: Criteria, *, compiled: bool) -> Inspection:
-    console.step("Inspecting")
-    inspection = audit(layout.native, replace(criteria, target=layout.target, one_build=True))
-    findings = findings_lines(inspection.findings)
+def _inspect(folder: Path, criteria: Criteria, *, compiled: bool) -> Inspection:
+    inspection = audit(folder, criteria)
     # Others' files we can only warn about; our own must run from any folder.
-    is_ours = compiled and layout.target.platform.format == "elf"
-    leaky = is_ours and any(finding.code == "nonportable-runpath" for finding in inspection.findings)
-    if leaky or not inspection.ok:
+    leaky = (each.file for each in inspection.findings if each.code == "nonportable-runpath")
+    if not inspection.ok or (compiled and any(inspection.files[file].format == "elf" for file in leaky)):
         raise CheckError(
-            "\n".join(["The inspection failed, so nothing was packaged:", *findings]),
+            "\n".join(["The inspection failed, so nothing was packaged:", *findings_lines(inspection.findings)]),
             "To accept a finding, add --ignore CODE.",
         )
-    needs = [f"The user's machine must supply {each.describe()}" for each in inspection.requires]
-    _say([f"No errors (binaries: {len(inspection.files)})", *findings, *needs])
     return inspection
 
 
-def _smoke(layout: Layout, version: str, *, skip: bool) -> SmokeResult:
+def _report(inspection: Inspection, searched: Sequence[Path]) -> None:
+    needs = [f"The user's machine must supply {each.describe()}" for each in inspection.requires]
+    needs += [f"The application must put {each.name}/ on the loader's search path" for each in searched]
+    _say([f"No errors (binaries: {len(inspection.files)})", *findings_lines(inspection.findings), *needs])
+
+
+def _smoke(layout: Layout, version: str, searched: Sequence[Path], *, skip: bool) -> SmokeResult:
     console.step("Smoke test")
     eps = layout.target.providers
-    result = not_run(eps, "--skip-smoke was given") if skip else smoke_test(layout.native, detect_host(), eps)
+    result = (
+        not_run(eps, "--skip-smoke was given")
+        if skip
+        else smoke_test(layout.native, detect_host(), eps, search_paths=searched)
+    )
     if not result.ok:
         raise CheckError(
             f"The smoke test failed, so nothing was packaged:\n{result.to_text()}",

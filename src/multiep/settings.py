@@ -23,6 +23,7 @@ class Defaults(Table, frozen=True):
     parallel: Annotated[int, Meta(ge=1)] | None = None
     nvcc_threads: Annotated[int, Meta(ge=1)] | None = None
     cuda_archs: str | None = None
+    vendor_sources: tuple[str, ...] = ()
 
 
 class WaiverEntry(Table, frozen=True):
@@ -51,8 +52,12 @@ def load_settings() -> Settings:
         return str(absolute(path.parent / Path(value).expanduser()))
 
     folders = {key: anchored(value) for key in ("out", "build_dir") if (value := getattr(settings.defaults, key))}
+    sources = tuple(
+        f"installed={anchored(each.partition('=')[2])}" if each.startswith("installed=") else each
+        for each in settings.defaults.vendor_sources
+    )
     return msgspec.structs.replace(
         settings,
-        defaults=msgspec.structs.replace(settings.defaults, **folders),
+        defaults=msgspec.structs.replace(settings.defaults, vendor_sources=sources, **folders),
         pin_folders=tuple(map(anchored, settings.pin_folders)),
     )

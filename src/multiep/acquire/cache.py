@@ -1,8 +1,10 @@
 """The one cache that every download goes through."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from multiep import console
 from multiep.errors import ToolError
@@ -46,6 +48,27 @@ class Cache:
             except ToolError as error:
                 raise ToolError(error.message, f"{error.fix}\n{by_hand}".strip()) from error
             return path
+
+    def index(self, address: str) -> tuple[Any, str | None]:
+        """A JSON listing that never changes, and the address of its next page."""
+        path = self._index_path(address)
+        with locked(path):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                kept = json.loads(path.read_bytes())
+                return kept["content"], kept["next"]
+            if self.offline:
+                raise ToolError("A list of files is not in the cache.", "Run the same command once without --offline.")
+            from multiep.acquire import http
+
+            content, following = http.listing(address, path.with_suffix(".partial"))
+            write_json(path, {"schema": 1, "content": content, "next": following})
+            return content, following
+
+    def forget_index(self, address: str) -> None:
+        remove(self._index_path(address))
+
+    def _index_path(self, address: str) -> Path:
+        return self.root / "indexes" / f"{short_digest(address)}.json"
 
     def sha256(self, download: Download) -> str | None:
         return download.sha256 or self.first_seen(download.location)

@@ -1,7 +1,10 @@
 """HTTP downloads that resume and retry."""
 
+import json
+import os
 import time
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
@@ -21,19 +24,36 @@ class _InterruptedError(Exception):
     pass
 
 
-def download(url: str, partial: Path) -> None:
-    """Complete partial, keeping whatever it already holds."""
+def hub_address() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def listing(url: str, scratch: Path) -> tuple[Any, str | None]:
+    """Parsed JSON, and the address of its next page."""
+    scratch.unlink(missing_ok=True)
+    try:
+        following = download(url, scratch)
+        return json.loads(scratch.read_bytes()), following
+    except ValueError as error:
+        parts = urlsplit(url)
+        raise ToolError(
+            f"What {parts.hostname} sent for {parts.path} is not JSON.", "It may want a sign-in."
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def download(url: str, partial: Path) -> str | None:
+    """Complete partial, keeping whatever it already holds. Gives the address of the next page, if there is one."""
     host = urlsplit(url).hostname
     furthest, stalls = _size(partial), 0
     for _ in range(_MAX_ATTEMPTS):
         try:
-            _attempt(url, partial)
+            return _attempt(url, partial)
         except (_InterruptedError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
             cause = _root_cause(error)
             if _unreachable(error):
                 raise ToolError(f"Cannot reach {host}: {cause}", _ADVICE) from error
-        else:
-            return
         if _size(partial) > furthest:
             furthest, stalls = _size(partial), 0
         elif stalls == len(_PAUSES):
@@ -45,15 +65,18 @@ def download(url: str, partial: Path) -> None:
     raise ToolError(f"The download from {host} keeps failing: {cause}", f"Run again to resume. {_ADVICE}")
 
 
-def _attempt(url: str, partial: Path) -> None:
+def _attempt(url: str, partial: Path) -> str | None:
     have = _size(partial)
     headers = {"User-Agent": f"multiep/{__version__}", "Accept-Encoding": "identity"}
+    # requests drops it again when it is redirected to another host.
+    if (token := os.environ.get("HF_TOKEN", "").strip()) and url.startswith(f"{hub_address()}/"):
+        headers["Authorization"] = f"Bearer {token}"
     if have:
         headers["Range"] = f"bytes={have}-"
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
         status = f"HTTP {response.status_code} {response.reason}"
         if have and response.status_code == 416:
-            return  # nothing is left to send; the hash decides whether it is whole
+            return None  # nothing is left to send; the hash decides whether it is whole
         if response.status_code in _WORTH_RETRYING:
             raise _InterruptedError(status)
         if not response.ok:
@@ -68,6 +91,7 @@ def _attempt(url: str, partial: Path) -> None:
             for chunk in response.raw.stream(1 << 16, decode_content=False):
                 have += file.write(chunk)
                 advance(have, total)
+        return response.links.get("next", {}).get("url")
 
 
 def _size(path: Path) -> int:

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from multiep import console
@@ -14,6 +15,8 @@ from multiep.files import remove
 from multiep.pins.model import Download
 from multiep.process import lines_of, output_of, running
 
+_WORTH_RESUMING = 30_000_000
+
 
 def retrieve(download: Download, partial: Path) -> None:
     """Put the file at partial. The cache verifies it."""
@@ -21,7 +24,7 @@ def retrieve(download: Download, partial: Path) -> None:
         case "url":
             http.download(download.location, partial)
         case "pypi":
-            _from_client("pip", _pip_command(download.location), download, partial)
+            _from_pypi(download, partial)
         case "npm":
             _from_npm(download, partial)
         case "debian":
@@ -30,15 +33,37 @@ def retrieve(download: Download, partial: Path) -> None:
             http.download(f"{_conda_forge()}/{download.location}", partial)
 
 
-def _pip_command(wheel: str) -> list[str]:
-    name, version, *_, python, abi, platforms = wheel.removesuffix(".whl").split("-")
+def _from_pypi(download: Download, partial: Path) -> None:
+    """pip cannot resume, so for a large wheel it is only asked for the address. It does the rest where that fails."""
+    name, version = download.location.split("-")[:2]
+    is_large = (download.size or 0) >= _WORTH_RESUMING
+    if is_large and (address := _wheel_address(name, download.location)):
+        with suppress(ToolError):  # pip's own configuration may have a proxy, a certificate or a password
+            http.download(address, partial)
+            return
+    fetching = ("download", f"{name}=={version}", "--dest", ".", "--no-deps", "--progress-bar", "raw")
+    _from_client("pip", _pip_command(download.location, *fetching), download, partial)
+
+
+def _wheel_address(name: str, wheel: str) -> str | None:
+    try:
+        said = output_of(_pip_command(wheel, "index", "versions", name, "--pre", "-vv"), timeout=120)
+    except subprocess.SubprocessError:
+        return None
+    links = re.findall(rf"Found link (\S+/{re.escape(wheel)})\b", said)
+    # A wheel on a local disk is pip's to copy, and pip masks passwords.
+    return links[0] if links and all(link.startswith("http") and "****" not in link for link in links) else None
+
+
+def _pip_command(wheel: str, *words: str) -> list[str]:
+    *_, python, abi, platforms = wheel.removesuffix(".whl").split("-")
     # A wheel for any Python 3 still states the oldest that it supports; we only unpack it.
     python_version = "3.12" if python.startswith("py") else f"{python[2]}.{python[3:]}"
     return [
-        *(sys.executable, "-m", "pip", "download", f"{name}=={version}", "--dest", "."),
-        *("--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"),
+        *(sys.executable, "-m", "pip", *words),
+        *("--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"),
         *("--python-version", python_version, "--abi", abi, "--platform", platforms.split(".")[0]),
-        *("--progress-bar", "raw", "--retries", "2"),
+        *("--retries", "2"),
     ]
 
 
@@ -94,7 +119,8 @@ def _from_debian(pool_path: str, partial: Path) -> None:
     failure = ToolError("This host's apt configuration names no Debian mirror.")
     for mirror in debian_mirrors():
         try:
-            return http.download(f"{mirror.rstrip('/')}/{pool_path}", partial)
+            http.download(f"{mirror.rstrip('/')}/{pool_path}", partial)
+            return
         except ToolError as error:
             failure = error
     raise ToolError(

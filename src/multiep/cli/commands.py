@@ -37,6 +37,36 @@ def _options(given: Namespace) -> api.BuildOptions:
     )
 
 
+def _vendor(given: Namespace) -> api.VendorOptions:
+    """Each command has only some of these flags."""
+    flags = vars(given)
+    return api.VendorOptions(
+        gpu_stack=flags.get("gpu_stack"),
+        cuda_version=given.cuda_version,
+        cudnn_version=given.cudnn_version,
+        tensorrt_version=given.tensorrt_version,
+        gpus=flags.get("gpu", ()),
+        with_vendor=flags.get("with_vendor", False),
+        accept_licenses=flags.get("accept_license", ()),
+        sources=flags.get("vendor_source", ()),
+        libraries=flags.get("vendor_library", ()),
+        layout=flags.get("vendor_layout", "flat"),
+        builder_resources=not flags.get("no_builder_resources"),
+    )
+
+
+def _stack(given: Namespace) -> Result:
+    return api.stack(
+        gpus=given.gpu, driver=given.driver, os=given.os, eps=given.eps, ort=given.ort, gpu_stack=given.gpu_stack
+    )
+
+
+def _fetch(given: Namespace) -> Result:
+    return api.fetch(
+        given.stack, out=given.out, platform=given.platform, eps=given.eps, vendor=_vendor(given), offline=given.offline
+    )
+
+
 def _delivery(given: Namespace) -> dict[str, Any]:
     return {
         "out": given.out,
@@ -44,6 +74,7 @@ def _delivery(given: Namespace) -> dict[str, Any]:
         "ignore": given.ignore,
         "offline": given.offline,
         "skip_smoke": given.skip_smoke,
+        "vendor": _vendor(given),
     }
 
 
@@ -86,10 +117,12 @@ def _pins(given: Namespace) -> Result:
 
 HANDLERS: dict[str, Callable[[Namespace], Result]] = {
     "build": lambda given: api.build(given.target, ort=given.ort, options=_options(given), **_delivery(given)),
-    "bundle": lambda given: api.bundle(given.target, ort=given.ort, **_delivery(given)),
-    "plan": lambda given: api.plan(given.target, ort=given.ort, options=_options(given)),
+    "bundle": lambda given: api.bundle(given.target, ort=given.ort, combine=given.combine, **_delivery(given)),
+    "plan": lambda given: api.plan(given.target, ort=given.ort, options=_options(given), vendor=_vendor(given)),
     "inspect": _inspect,
     "diff": lambda given: api.diff(given.old, given.new),
     "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout, search_paths=given.search_path),
+    "stack": _stack,
+    "fetch": _fetch,
     "pins": _pins,
 }

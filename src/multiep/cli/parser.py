@@ -14,6 +14,8 @@ COMMANDS = {
     "inspect": "Audit a library, a folder or an archive.",
     "diff": "Show what changed between two bundles.",
     "smoke": "Load a library for real and run a model.",
+    "stack": "Say which CUDA stack a machine needs.",
+    "fetch": "Gather a vendor's run-time libraries alone.",
     "pins": "List the pins, or download one pin's files into the cache.",
 }
 
@@ -28,12 +30,14 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"multiep {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     groups = {
-        "build": (_target, _compiling, _delivery),
-        "bundle": (_target, _delivery),
-        "plan": (_target, _compiling),
+        "build": (_target, _compiling, _delivery, _stack_choice, _with_vendor),
+        "bundle": (_target, _delivery, _stack_choice, _with_vendor, _combining),
+        "plan": (_target, _compiling, _stack_choice),
         "inspect": (_inspecting,),
         "diff": (_comparing,),
         "smoke": (_smoking,),
+        "stack": (_asking_for_stack,),
+        "fetch": (_fetching,),
         "pins": (_pins,),
     }
     for name, summary in COMMANDS.items():
@@ -106,8 +110,7 @@ def _inspecting(command: argparse.ArgumentParser) -> None:
     add("--target", help="also check that the contents are this target")
     _searching(command)
     add("--self-contained", action="store_true", help="a vendor runtime that is not in the bundle is an error")
-    add_list = partial(add, action="extend", default=[])
-    add_list("--gpu", type=_commas, metavar="CC", help="a compute capability that it must run on, such as 8.6")
+    _listing(command, "--gpu", "CC", "a compute capability that it must run on, such as 8.6")
     add("--driver", metavar="VERSION", help="the NVIDIA driver that it must run with, such as 550.54")
     oldest = "the oldest glibc, glibcxx, cxxabi, macos or ios that it must load on; may repeat"
     add("--floor", type=_assignment, action="append", default=[], metavar="NAME=VERSION", help=oldest)
@@ -127,6 +130,66 @@ def _smoking(command: argparse.ArgumentParser) -> None:
     add("--ep", type=_commas, action="extend", default=[], metavar="NAME", help="the EPs to try; all by default")
     add("--timeout", type=float, metavar="SECONDS", help="when to call it a hang; 120 by default")
     _searching(command)
+
+
+def _listing(command: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:
+    command.add_argument(flag, type=_commas, action="extend", default=[], metavar=metavar, help=f"{text}; may repeat")
+
+
+def _versions(command: argparse.ArgumentParser) -> None:
+    for kind in ("CUDA", "cuDNN", "TensorRT"):
+        command.add_argument(f"--{kind.lower()}-version", metavar="PIN", help=f"another {kind} than the stack's")
+
+
+def _stack_choice(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--gpu-stack", metavar="NAME", help="cu11, cu12 or cu13; by default that of the ORT pin")
+    _versions(command)
+
+
+def _gathering(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    _listing(command, "--gpu", "CC", "a compute capability to serve, such as 8.6")
+    _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
+    origins = "wheels (default), redist[=MIRROR], installed[=DIR] or hf=[datasets/]OWNER/NAME@COMMIT; tried in order"
+    add("--vendor-source", action="append", default=[], metavar="SOURCE", help=origins)
+    _listing(command, "--vendor-library", "NAME", "a library that your application wants too, such as cusparse")
+    add(
+        "--vendor-layout",
+        default="flat",
+        metavar="NAME",
+        help="flat (default), or companion for cuda_v12/ and trt_v12/",
+    )
+    add("--no-builder-resources", action="store_true", help="leave TensorRT's out, if you ship built engines")
+
+
+def _with_vendor(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--with-vendor", action="store_true", help="add the vendor libraries that the providers need")
+    _gathering(command)
+
+
+def _combining(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--combine", action="store_true", help="pair two published packages, where the pin lists that")
+
+
+def _asking_for_stack(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    _listing(command, "--gpu", "CC", "a compute capability, such as 8.6; by default this machine's")
+    add("--driver", metavar="VERSION", help="the NVIDIA driver, such as 550.54")
+    add("--os", type=str.lower, help="windows or linux; by default this machine's")
+    _listing(command, "--eps", "LIST", "cuda, or cuda,tensorrt (default)")
+    add("--ort", metavar="PIN", help="only stacks that go with this ONNX Runtime pin")
+    add("--gpu-stack", metavar="NAME", help="take this one, with a warning if it cannot run")
+
+
+def _fetching(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("stack", metavar="STACK", help="cu11, cu12, cu13, openvino[/VERSION] or directml[/VERSION]")
+    add("--platform", help="whose libraries to take; this host's by default")
+    add("--out", required=True, metavar="DIR", help="the folder to put them in")
+    _listing(command, "--eps", "LIST", "cuda (default), tensorrt or both")
+    _versions(command)
+    _gathering(command)
+    _offline(command)
 
 
 def _pins(command: argparse.ArgumentParser) -> None:

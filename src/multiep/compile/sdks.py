@@ -35,14 +35,14 @@ def variables_of(sdk: Sdk, pinned: str | None) -> list[str]:
 def _find(sdk: Sdk, pinned: str | None, given: Path | None) -> InstalledSdk | None:
     """The folder that the user gave; else the first of the pinned version; else the first at all."""
     if given:
-        if installed := _look(sdk, given):
+        if installed := look_in(sdk, given):
             return installed
         raise UsageError(f"--sdk {sdk.name}: {given} has no {sdk.markers[0]}.", f"Name the top folder of: {sdk.title}")
-    candidates = [installed for folder in _places(sdk, pinned) if (installed := _look(sdk, folder))]
+    candidates = [installed for folder in places_of(sdk, pinned) if (installed := look_in(sdk, folder))]
     return min(candidates, key=lambda each: (not matches(each, pinned, 2), not matches(each, pinned, 1)), default=None)
 
 
-def _places(sdk: Sdk, pinned: str | None) -> Iterator[Path]:
+def places_of(sdk: Sdk, pinned: str | None) -> Iterator[Path]:
     yield from (absolute(value) for name in variables_of(sdk, pinned) if (value := os.environ.get(name)))
     yield from (Path(_for_version(folder, pinned)) for folder in sdk.folders)
 
@@ -52,6 +52,6 @@ def _for_version(template: str, pinned: str | None) -> str:
     return template.format(major=major, minor=minor)
 
 
-def _look(sdk: Sdk, folder: Path) -> InstalledSdk | None:
+def look_in(sdk: Sdk, folder: Path) -> InstalledSdk | None:
     marker = next((path for pattern in sdk.markers for path in sorted(folder.glob(pattern))), None)
     return InstalledSdk(folder.as_posix(), sdk.probe(marker)) if marker else None

@@ -6,7 +6,7 @@ from pathlib import Path
 from multiep.errors import UsageError
 from multiep.inspect import needs, overview
 from multiep.inspect.contents import bundles_in
-from multiep.inspect.criteria import Criteria
+from multiep.inspect.criteria import Criteria, is_waived
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import Finding, root_causes
 from multiep.inspect.report import Inspection
@@ -64,7 +64,7 @@ class _Collected:
             self.findings.append(Finding("not-checked", ".", message, "Name the bundle that has the CUDA provider."))
 
         findings = root_causes(self.findings)
-        waived = [each for each in findings if any(waiver.covers(each) for waiver in criteria.waivers)]
+        waived = [each for each in findings if is_waived(each, criteria.waivers)]
         return Inspection(
             subject=path.name,
             files=self.files,

@@ -1,5 +1,6 @@
 """The files under audit, each read once."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from pathlib import Path
 
 from multiep.files import walk_files
 from multiep.inspect.facts import Binary, DamagedError
+from multiep.inspect.manifests import Description, UnreadableError, read_description
 from multiep.inspect.readers import read_binary
 from multiep.inspect.readers.text import library_names
 from multiep.libnames import split_name
+from multiep.stage.layout import MANIFEST, VENDOR_MANIFEST
 
 # Not `._name`, in which macOS keeps a file's attributes.
 LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
@@ -19,11 +22,12 @@ LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNO
 class Bundle:
     """A folder with all below it, or one file with its neighbours as context."""
 
-    def __init__(self, path: Path, search_paths: Sequence[Path] = (), prefix: str = "") -> None:
+    def __init__(self, path: Path, search_paths: Sequence[Path] = (), prefix: str = "", *, bare: bool = False) -> None:
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self.root = path if path.is_dir() else path.parent
         self.prefix = prefix  # of its labels, where it came out of an archive inside what is audited
         self.search_paths = tuple(folder.resolve() for folder in search_paths)
+        self._bare = bare
         self.damaged: dict[Path, str] = {}
         self._read: dict[Path, Binary | None] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
@@ -31,6 +35,13 @@ class Bundle:
         self.paths = walk_files(path) if path.is_dir() else self.files_in(self.root)
         self.subjects = self.paths if path.is_dir() else [path]
         self.binaries = list(dict.fromkeys(each for file in self.subjects if (each := self.read(file))))
+        self.descriptions: list[Description] = []
+        self.unreadable_manifests: dict[Path, str] = {}
+        for manifest in (each for each in self.subjects if each.name in (MANIFEST, VENDOR_MANIFEST)):
+            try:
+                self.descriptions.append(read_description(manifest))
+            except UnreadableError as error:
+                self.unreadable_manifests[manifest] = str(error)
 
     def read(self, path: Path) -> Binary | None:
         """The binary that path is or links to. What is wrong with it goes to `damaged`."""
@@ -40,6 +51,22 @@ class Bundle:
             except (DamagedError, OSError, RuntimeError) as error:  # RuntimeError: a loop of links
                 self._read[path], self.damaged[path] = None, getattr(error, "strerror", None) or str(error)
         return self._read[path]
+
+    def searched_for(self, binary: Binary) -> tuple[Path, ...]:
+        """The user's search paths, and the companion folders that a manifest declares for this file's bundle."""
+        declared = (
+            folder
+            for description in self.descriptions
+            for home, folders in description.search_paths.items()
+            for folder in folders
+            if binary.path.is_relative_to(home)
+        )
+        return (*self.search_paths, *declared)
+
+    def is_meant_bare(self, path: Path) -> bool:
+        """Whether it is in an output folder's copy of ORT alone, beside the full bundle."""
+        copies = (str(each) for description in self.descriptions for each in description.without_vendor)
+        return self._bare or str(path).startswith(tuple(copy + end for copy in copies for end in (os.sep, ".")))
 
     def names_in(self, binary: Binary) -> frozenset[str]:
         if binary.path not in self._names_in:
@@ -70,6 +97,18 @@ class Bundle:
     def folders(self) -> dict[Path, list[Binary]]:
         found = defaultdict(list)
         for binary in self.binaries:
+            found[binary.path.parent].append(binary)
+        return dict(found)
+
+    @cached_property
+    def ort_folders(self) -> dict[Path, list[Binary]]:
+        """ORT's own libraries by folder. One that is audited alone is still compared with those beside it."""
+        binaries = self.binaries
+        if self.subjects != self.paths and any(each.is_orts for each in binaries):
+            beside = (self.read(path) for path in self.paths if "onnxruntime" in path.name.lower())
+            binaries = list(dict.fromkeys([*binaries, *filter(None, beside)]))
+        found = defaultdict(list)
+        for binary in (each for each in binaries if each.is_orts):
             found[binary.path.parent].append(binary)
         return dict(found)
 
@@ -106,16 +145,19 @@ class Bundle:
         if path.is_symlink() and path.resolve().is_relative_to(self.root):
             return self.read(path.resolve())
         binary = read_binary(path)
-        if binary is None and named_like_library:
-            raise DamagedError(_what_it_is_instead(path))
+        if binary is None and named_like_library and (what := _what_it_is_instead(path)):
+            raise DamagedError(what)
         return binary
 
 
-def _what_it_is_instead(path: Path) -> str:
+def _what_it_is_instead(path: Path) -> str | None:
+    """None for a linker script, which rightly has a library's name."""
     with path.open("rb") as file:
-        head = file.read(300)
+        head = file.read(1000)
     if not head:
         return "it is empty"
+    if path.suffix == ".so" and re.search(rb"^(INPUT|GROUP) ?\(", head, re.MULTILINE):
+        return None
     if head.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer"
     if LIBRARY_NAME.fullmatch(head.decode("utf-8", "replace").strip()):

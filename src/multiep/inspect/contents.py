@@ -32,24 +32,38 @@ def bundles_in(path: Path, search_paths: Sequence[Path] = ()) -> Iterator[Bundle
     """Each bundle's files last until the next is asked for. An inner archive that cannot be read gives a finding."""
     budget = Budget()
     with opened(path, budget) as contents:
-        yield from _with_inner(Bundle(contents, search_paths), budget, depth=int(contents != path))
-
-
-def _with_inner(bundle: Bundle, budget: Budget, depth: int) -> Iterator[Bundle | Finding]:
-    yield bundle
-    for archive in (path for path in bundle.subjects if _is_inner_archive(path.name) and path.is_file()):
-        label = bundle.label(archive)
-        if depth >= DEEPEST_NESTING:
-            raise LimitError(f"{label} is nested more than {DEEPEST_NESTING} archives deep")
-        with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
-            try:
-                unpack(archive, Path(scratch), _may_matter, budget=budget)
-            except LimitError:
-                raise
-            except UsageError as error:
-                yield Finding("not-checked", label, error.message.replace(str(archive), archive.name), error.fix)
+        bundle = Bundle(contents, search_paths)
+        yield bundle
+        for archive in _archives_in(bundle):
+            if contents != path:
+                yield from _inner(archive, bundle, budget, depth=1)
                 continue
-            yield from _with_inner(Bundle(Path(scratch), bundle.search_paths, f"{label}!/"), budget, depth + 1)
+            try:  # in a folder each archive has the limits to itself, and one above them does not stop the audit
+                yield from _inner(archive, bundle, Budget(), depth=0)
+            except LimitError as error:
+                yield Finding("not-checked", bundle.label(archive), error.message, error.fix)
+
+
+def _archives_in(bundle: Bundle) -> list[Path]:
+    return [path for path in bundle.subjects if _is_inner_archive(path.name) and path.is_file()]
+
+
+def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator[Bundle | Finding]:
+    label = outer.label(archive)
+    if depth >= DEEPEST_NESTING:
+        raise LimitError(f"{label} is nested more than {DEEPEST_NESTING} archives deep")
+    with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
+        try:
+            unpack(archive, Path(scratch), _may_matter, budget=budget)
+        except LimitError:
+            raise
+        except UsageError as error:
+            yield Finding("not-checked", label, error.message.replace(str(archive), archive.name), error.fix)
+            return
+        bundle = Bundle(Path(scratch), outer.search_paths, f"{label}!/", bare=outer.is_meant_bare(archive))
+        yield bundle
+        for each in _archives_in(bundle):
+            yield from _inner(each, bundle, budget, depth + 1)
 
 
 def _is_inner_archive(name: str) -> bool:

@@ -30,13 +30,18 @@ class Waiver:
         code, _, file = text.partition(":")
         return cls(code.strip(), file.strip() or "*")
 
-    def covers(self, finding: Finding) -> bool:
-        pattern = self.file.lower().replace("\\", "/").removeprefix("./")
-        paths = {finding.file.lower(), *finding.culprits}
-        return self.code in (finding.code, _NARROWS.get(finding.code)) and any(
-            f"/{path}".endswith(f"/{pattern}") or fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")
-            for path in paths
-        )
+    def matches(self, label: str) -> bool:
+        pattern, path = self.file.lower().replace("\\", "/").removeprefix("./"), label.lower()
+        return f"/{path}".endswith(f"/{pattern}") or fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")
+
+
+def is_waived(finding: Finding, waivers: Sequence[Waiver]) -> bool:
+    """A finding may stand for several files, and the waivers must then cover them all."""
+    fitting = [each for each in waivers if each.code in (finding.code, _NARROWS.get(finding.code))]
+    return any(
+        all(any(waiver.matches(label) for waiver in fitting) for label in labels)
+        for labels in ((finding.file, *finding.also_in), finding.culprits)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

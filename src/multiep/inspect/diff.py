@@ -1,13 +1,13 @@
 """What changed between two bundles."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from multiep.console import printable
-from multiep.errors import UsageError
 from multiep.files import sha256_of
 from multiep.inspect.bundle import Bundle
 from multiep.inspect.contents import opened
@@ -47,21 +47,26 @@ class Difference:
 
 def compare(old: Path, new: Path) -> Difference:
     before, after = _snapshot(old), _snapshot(new)
+    if _top_folders(before) != _top_folders(after):  # an archive's usually has the version in its name
+        before, after = (_without_top(files) for files in (before, after))
     pairs = list(_paired(before, after))
     changes = [_change(*pair) for pair in pairs if None in pair or pair[0] != pair[1]]
     return Difference(tuple(sorted(changes, key=lambda each: each["path"])), len(pairs) - len(changes))
 
 
+def _top_folders(files: list[_File]) -> str:
+    """The folders that all the files are in."""
+    return posixpath.commonpath([posixpath.dirname(each.path) for each in files]) if files else ""
+
+
+def _without_top(files: list[_File]) -> list[_File]:
+    top = _top_folders(files)
+    return [replace(each, path=each.path.removeprefix(f"{top}/")) for each in files]
+
+
 def _snapshot(path: Path) -> list[_File]:
     with opened(path) as contents:
-        # An archive's one top folder usually has the version in its name.
-        entries = list(contents.iterdir()) if contents != path else []
-        top = (
-            entries[0] if len(entries) == 1 and entries[0].is_dir() and any(map(str.isdigit, entries[0].name)) else None
-        )
-        bundle = Bundle(top or contents)
-        if not bundle.binaries and not bundle.damaged:
-            raise UsageError(f"{path} holds no PE, ELF or Mach-O file.", "Name a library, a folder or an archive.")
+        bundle = Bundle(contents)
         floors = defaultdict(list)
         for need in floor_needs(Scene(bundle, Criteria())):
             floors[need.binary.path].append(need)

@@ -109,6 +109,10 @@ class Binary:
         return "Provider_SetHost" in self.exports
 
     @property
+    def is_orts(self) -> bool:
+        return self.loads_providers or self.is_provider or self.is_bridge
+
+    @property
     def is_plugin(self) -> bool:
         return not PLUGIN_EXPORTS.isdisjoint(self.exports)
 

@@ -56,6 +56,7 @@ _CODES: dict[Severity, tuple[str, ...]] = {
     ),
     "note": ("extra-provider", "unshipped-provider", "jit-compiled"),
 }
+_ASKED_BY_NAME = ("missing-runtime-library", "missing-optional-library")
 SEVERITIES: dict[str, Severity] = {code: severity for severity, codes in _CODES.items() for code in codes}
 
 
@@ -66,6 +67,7 @@ class Finding:
     message: str
     fix: str
     blames: tuple[str, ...] = ()  # the files that are wrong or absent, where that is not `file`
+    also_in: tuple[str, ...] = ()  # further files with the same problem
 
     @property
     def severity(self) -> Severity:
@@ -89,6 +91,9 @@ def root_causes(findings: Iterable[Finding]) -> list[Finding]:
         for each in unique
         if each.code not in rank or all(first[culprit] == rank[each.code] for culprit in each.culprits)
     ]
+    # A library of another release asks for that release's parts.
+    misfits = {culprit for each in unique if each.code == "mixed-versions" for culprit in each.culprits}
+    causes = [each for each in causes if not (each.code in _ASKED_BY_NAME and each.file.lower() in misfits)]
     return sorted(causes, key=lambda each: (list(_CODES).index(each.severity), each.file, each.code))
 
 

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,7 +55,8 @@ class _Step:
     """A binary whose imports are to be resolved, with what its importers hand down."""
 
     chain: tuple[Binary, ...]
-    folder: Path  # PE: that of the library that was last opened by its full path
+    hosts: tuple[Binary, ...]  # the programs in whose process it may be
+    folder: Path | None = None  # PE: that of the library that was last opened by its full path
     inherited: tuple[Path, ...] = ()  # ELF and Mach-O: its importers' RPATH
 
 
@@ -65,6 +66,7 @@ def resolve(bundle: Bundle, arch: str | None = None) -> list[Load]:
     A library that another pulls in is judged in that one's context, whose RPATH may be what makes it work.
     """
     loads: list[Load] = []
+    programs: dict[Path, list[Load]] = defaultdict(list)
     pending = list(bundle.binaries)
     wants = {binary: _names_wanted(binary, bundle) for binary in pending}
     while pending:
@@ -72,11 +74,29 @@ def resolve(bundle: Bundle, arch: str | None = None) -> list[Load]:
         roots = [each for each in pending if wanted.isdisjoint({each.path.name.lower(), each.loader_name.lower()})]
         # With none, they need each other; any one will then bring in the rest.
         parts = [part for root in roots or pending[:1] for part in _slices(root, arch)]
-        fresh = [Load(part, tuple(_load(part, bundle))) for part in parts]
+        fresh = []
+        for part in sorted(parts, key=lambda each: not each.is_program):
+            hosts = [] if part.is_program else _hosts_of(part, programs)
+            fresh.append(Load(part, tuple(_load(part, hosts, bundle))))
+            if part.is_program:
+                programs[_home_of(part)].append(fresh[-1])
         reached = {binary.path for load in fresh for binary in load.binaries}
         pending = [binary for binary in pending if binary.path not in reached]
         loads += fresh
     return loads
+
+
+def _home_of(program: Binary) -> Path:
+    folder = program.path.parent
+    return folder.parent if program.format != "pe" and folder.name in ("bin", "MacOS") else folder
+
+
+def _hosts_of(library: Binary, programs: Mapping[Path, list[Load]]) -> list[Load]:
+    """The nearest programs above it, which presumably open it at run time."""
+    for folder in library.path.parents:
+        if fitting := [each for each in programs.get(folder, ()) if each.root.fits(library)]:
+            return fitting
+    return []
 
 
 def _names_wanted(binary: Binary, bundle: Bundle) -> set[str]:
@@ -89,9 +109,10 @@ def _slices(binary: Binary, arch: str | None) -> list[Binary]:
     return [part for part in parts if part.arch == arch] or parts
 
 
-def _load(first: Binary, bundle: Bundle) -> Iterator[Link]:
+def _load(first: Binary, hosts: list[Load], bundle: Bundle) -> Iterator[Link]:
     """Breadth first, and a name that is already loaded is not searched for again. Run-time loads come last."""
-    loaded = {_key(first.loader_name, first): first.path}
+    loaded = {_key(each.loader_name, first): each.path for host in hosts for each in host.binaries}
+    loaded[_key(first.loader_name, first)] = first.path
     visited = {first.path}
     linked: deque[tuple[_Step, Import, Path | None]] = deque()
     opened: deque[tuple[_Step, Import, Path | None]] = deque()
@@ -101,14 +122,15 @@ def _load(first: Binary, bundle: Bundle) -> Iterator[Link]:
         linked.extend((step, wanted, None) for wanted in step.chain[-1].imports)
         opened.extend((step, wanted, file) for wanted, file in opened_by(step.chain[-1], bundle))
 
-    enter(_Step((first,), first.path.parent))
+    programs = (first,) if first.is_program else tuple(host.root for host in hosts)
+    enter(_Step((first,), programs, inherited=() if first.is_program else _programs_rpath(programs)))
     while linked or opened:
         step, wanted, file = (linked or opened).popleft()
         importer = step.chain[-1]
         if file:
             found = _first_fitting([file], importer, bundle)
         else:
-            found = loaded.get(_key(wanted.name, first)) or _search(wanted.name, step, bundle)
+            found = loaded.get(_key(wanted.name, first)) or _search(wanted, step, bundle)
         library = whole.slice_for(importer) if found and (whole := bundle.read(found)) else None
         yield Link(step.chain, wanted, found, library)
         if found is None or library is None:
@@ -127,12 +149,15 @@ def _key(name: str, binary: Binary) -> str:
 
 
 def _below(step: _Step, wanted: Import, library: Binary, *, by_path: bool) -> _Step:
-    first = step.chain[0]
     if wanted.purpose and library.format == "elf":  # dlopen hands down only the program's RPATH
-        inherited = _folders(first, first.rpath, first) if first.is_program else ()
+        inherited = _programs_rpath(step.hosts)
     else:
-        inherited = (*_folders(step.chain[-1], step.chain[-1].rpath, first), *step.inherited)
-    return _Step((*step.chain, library), library.path.parent if by_path else step.folder, inherited)
+        inherited = (*_folders(step.chain[-1], step.chain[-1].rpath, step.hosts), *step.inherited)
+    return _Step((*step.chain, library), step.hosts, library.path.parent if by_path else step.folder, inherited)
+
+
+def _programs_rpath(programs: tuple[Binary, ...]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(folder for each in programs for folder in _folders(each, each.rpath, (each,))))
 
 
 def _forwarded(wanted: Import, library: Binary, seen: set[tuple[Path, str]]) -> list[Import]:
@@ -146,9 +171,9 @@ def _forwarded(wanted: Import, library: Binary, seen: set[tuple[Path, str]]) -> 
     return [replace(wanted, name=name, symbols=tuple(symbols)) for name, symbols in onward.items()]
 
 
-def _search(name: str, step: _Step, bundle: Bundle) -> Path | None:
+def _search(wanted: Import, step: _Step, bundle: Bundle) -> Path | None:
     importer = step.chain[-1]
-    return _first_fitting(_CANDIDATES[importer.format](name, step, bundle), importer, bundle)
+    return _first_fitting(_CANDIDATES[importer.format](wanted, step, bundle), importer, bundle)
 
 
 def _first_fitting(candidates: list[Path], importer: Binary, bundle: Bundle) -> Path | None:
@@ -156,34 +181,38 @@ def _first_fitting(candidates: list[Path], importer: Binary, bundle: Bundle) -> 
         path = Path(os.path.normpath(candidate))
         if entry := bundle.entry(path.parent, path.name, ignore_case=importer.format == "pe"):
             binary = bundle.read(entry)
-            if binary is None or binary.fits(importer):  # loaders pass over another architecture's file
+            if binary.fits(importer) if binary else entry in bundle.damaged:  # they pass over another architecture's
                 return entry
     return None
 
 
-def _windows_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
-    if _ALWAYS_THE_SYSTEMS.fullmatch(name):
+def _windows_candidates(wanted: Import, step: _Step, bundle: Bundle) -> list[Path]:
+    if _ALWAYS_THE_SYSTEMS.fullmatch(wanted.name):
         return []
-    return [folder / name for folder in dict.fromkeys((step.folder, step.chain[0].path.parent, *bundle.search_paths))]
+    # ORT opens a provider so that its folder takes the place of the program's, for all but later loads by name.
+    is_altered = step.folder and not wanted.purpose and not wanted.delayed
+    usual = [] if is_altered else [each.path.parent for each in (step.chain[0], *step.hosts)]
+    folders = dict.fromkeys(filter(None, (step.folder, *usual, *bundle.searched_for(step.chain[-1]))))
+    return [folder / wanted.name for folder in folders]
 
 
-def _elf_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
-    importer, first = step.chain[-1], step.chain[0]
-    if "/" in name:
-        return list(_folders(importer, (name,), first))
-    rpath = () if importer.runpath else (*_folders(importer, importer.rpath, first), *step.inherited)
+def _elf_candidates(wanted: Import, step: _Step, bundle: Bundle) -> list[Path]:
+    importer = step.chain[-1]
+    if "/" in wanted.name:
+        return list(_folders(importer, (wanted.name,)))
+    rpath = () if importer.runpath else (*_folders(importer, importer.rpath), *step.inherited)
     # Android's loader always searches the application's library folder.
     android = [importer.path.parent] if importer.os == "android" else []
-    folders = (*rpath, *bundle.search_paths, *_folders(importer, importer.runpath, first), *android)
-    return [folder / name for folder in folders]
+    folders = (*rpath, *bundle.searched_for(importer), *_folders(importer, importer.runpath), *android)
+    return [folder / wanted.name for folder in folders]
 
 
-def _macho_candidates(name: str, step: _Step, bundle: Bundle) -> list[Path]:
-    importer, first = step.chain[-1], step.chain[0]
-    searched = [folder / name.rpartition("/")[2] for folder in bundle.search_paths]
+def _macho_candidates(wanted: Import, step: _Step, bundle: Bundle) -> list[Path]:
+    importer, name = step.chain[-1], wanted.name
+    searched = [folder / name.rpartition("/")[2] for folder in bundle.searched_for(importer)]
     if not name.startswith("@rpath/"):
-        return [*searched, *_folders(importer, (name,), first)]
-    folders = (*_folders(importer, importer.rpath, first), *step.inherited)
+        return [*searched, *_folders(importer, (name,), step.hosts)]
+    folders = (*_folders(importer, importer.rpath, step.hosts), *step.inherited)
     return searched + [folder / name.removeprefix("@rpath/") for folder in folders]
 
 
@@ -193,11 +222,12 @@ def relative_part(entry: str) -> str | None:
     return rest.lstrip("/") if head in ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path") else None
 
 
-def _folders(owner: Binary, entries: tuple[str, ...], first: Binary) -> tuple[Path, ...]:
+def _folders(owner: Binary, entries: tuple[str, ...], programs: tuple[Binary, ...] = ()) -> tuple[Path, ...]:
     return tuple(
-        (first if entry.startswith("@executable_path") and first.is_program else owner).path.parent / rest
+        anchor.path.parent / rest
         for entry in entries
         if (rest := relative_part(entry)) is not None
+        for anchor in (programs if programs and entry.startswith("@executable_path") else (owner,))
     )
 
 

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from multiep.inspect.bundle import Bundle
 from multiep.inspect.criteria import FLOORS
 from multiep.inspect.facts import Binary
-from multiep.inspect.loader import Link
 from multiep.inspect.scene import Scene
-from multiep.inspect.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, VENDOR, Supplier, supplier_of
+from multiep.inspect.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, VENDOR, Supplier
 from multiep.inspect.vendor_versions import runtimes_of
 from multiep.libnames import is_older, numbers, split_name
 from multiep.nvidia.support import driver_floor
@@ -50,22 +48,6 @@ class FloorNeed:
     kind: str
     version: str
     symbols: tuple[str, ...] = ()  # those that need this version
-
-
-def left_to_machine(link: Link, bundle: Bundle) -> Supplier | None:
-    """Who supplies an import that the bundle does not. A vendor runtime counts only where none of it is here."""
-    supplier, importer = supplier_of(link.wanted.name, link.importer.format), link.importer
-    if supplier is None or supplier.runtime is None:
-        return supplier
-    borrowed, wanted = supplier.runtime.borrowed, split_name(link.wanted.name)
-    for path in bundle.reachable_paths:
-        name = split_name(path.name)
-        if supplier_of(path.name, importer.format) != supplier or (name.is_of(borrowed) and name.stem != wanted.stem):
-            continue
-        is_near = path.is_relative_to(importer.path.parent) or path.parent in bundle.search_paths
-        if is_near and (binary := bundle.read(path)) and binary.fits(importer):
-            return None
-    return supplier
 
 
 def msvc_toolset(binary: Binary) -> str | None:
@@ -114,10 +96,10 @@ def requirements(needs: Iterable[Need]) -> list[Requirement]:
 
 
 def needs_of(scene: Scene) -> Iterator[Need]:
-    for process in scene.processes:
+    for process in (each for each in scene.processes if not scene.bundle.is_meant_bare(each.binaries[0].path)):
         uses = {use.name: use for use in runtimes_of(process)}
         for link in (each for each in process.links if each.found is None and not each.wanted.optional):
-            supplier = left_to_machine(link, scene.bundle)
+            supplier = scene.presence.supplier_left_with(link)
             if supplier and supplier.runtime:
                 release = supplier.runtime.release_of(split_name(link.wanted.name))
                 use = uses.get(supplier.name)

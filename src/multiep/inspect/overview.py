@@ -7,7 +7,6 @@ from typing import Literal
 from multiep import registry
 from multiep.inspect.facts import Binary
 from multiep.inspect.loader import Link
-from multiep.inspect.needs import left_to_machine
 from multiep.inspect.scene import Process, Scene, ep_of
 from multiep.inspect.suppliers import runtime_of
 from multiep.inspect.vendor_versions import RuntimeUse, runtimes_of
@@ -60,7 +59,7 @@ def dependencies(scene: Scene) -> dict[str, list[Dependency]]:
 
 def _dependency(link: Link, scene: Scene) -> Dependency:
     wanted, file = link.wanted, link.library.path if link.library else link.found
-    supplier = None if file else left_to_machine(link, scene.bundle)
+    supplier = None if file else scene.presence.supplier_left_with(link)
     return Dependency(
         wanted.name,
         "run-time" if wanted.purpose else "delayed" if wanted.delayed else "linked",

@@ -1,6 +1,6 @@
 """The libraries that a binary opens by name, which no import table shows. The EPs declare the rules."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -10,9 +10,11 @@ from multiep.inspect.bundle import Bundle
 from multiep.inspect.facts import Binary, Import
 from multiep.libnames import sibling_name, split_name
 
+_Rule = tuple[ExecutionProvider, RunTimeLoad]
+
 
 @cache
-def _rules() -> list[tuple[ExecutionProvider, RunTimeLoad]]:
+def _rules() -> list[_Rule]:
     return [(ep, load) for ep in registry.providers().values() for runtime in ep.runtimes for load in runtime.loads]
 
 
@@ -24,39 +26,47 @@ def opened_by(binary: Binary, bundle: Bundle) -> list[tuple[Import, Path | None]
         parts = (each for each in bundle.folders.get(binary.path.parent, ()) if each.is_bridge or each.is_provider)
         for part in sorted(filter(binary.fits, parts), key=lambda each: not each.is_bridge):
             opened[part.path.name] = Import(part.path.name, optional=True, purpose="a provider"), part.path
-    for ep, rule in _rules():
-        if _applies(ep, rule, binary, bundle):
-            for name, file in _files(rule, binary, bundle):
-                wanted = Import(name, optional=rule.optional, purpose=rule.purpose)
-                opened.setdefault(name.lower(), (wanted, file))
+    rules = rules_for(binary)
+    if any(rule.for_provider for _, rule in rules):
+        shipped = [each.name.stem for each in bundle.binaries if each.name.stem.startswith("onnxruntime_providers_")]
+        rules = [(ep, rule) for ep, rule in rules if not rule.for_provider or any(ep.name in each for each in shipped)]
+    for wanted in names_opened_by(binary, rules, lambda: bundle.names_in(binary)):
+        opened.setdefault(wanted.name.lower(), (wanted, None))
+    for rule in (each for _, each in rules if each.any_of):
+        present = [path for stem in rule.any_of if (path := _beside(binary, stem, bundle))]
+        for path in present or [binary.path.with_name(sibling_name(binary.path.name, rule.any_of[0]))]:
+            opened.setdefault(
+                path.name.lower(), (Import(path.name, optional=rule.optional, purpose=rule.purpose), path)
+            )
     for known in (binary.loader_name, *(each.name for each in binary.imports)):
         opened.pop(known.lower(), None)
     return list(opened.values())
 
 
-def _applies(ep: ExecutionProvider, rule: RunTimeLoad, binary: Binary, bundle: Bundle) -> bool:
-    if binary.is_program or not binary.name.is_of(rule.by) or rule.major not in (None, binary.name.major):
-        return False
-    stems = (each.name.stem for each in bundle.binaries)
-    return not rule.for_provider or any(stem.startswith(ep.library or ep.name) for stem in stems)
+def rules_for(binary: Binary) -> list[_Rule]:
+    name = binary.name
+    fitting = ((ep, rule) for ep, rule in _rules() if name.is_of(rule.by) and rule.major in (None, name.major))
+    return [] if binary.is_program else list(fitting)
 
 
-def _files(rule: RunTimeLoad, binary: Binary, bundle: Bundle) -> Iterator[tuple[str, Path | None]]:
-    models = [each.name for each in binary.imports if split_name(each.name).stem == rule.like]
-    for model in models if rule.like else [binary.loader_name]:
-        yield from ((sibling_name(model, stem), None) for stem in rule.siblings)
-    for name in sorted(bundle.names_in(binary)) if rule.named else ():
-        written = split_name(name)
-        if "%" in name or not written.is_of(rule.named):
-            continue
-        if written.version:
-            yield name, None
-        elif written.stem.startswith(binary.name.stem.partition("_")[0] + "_"):  # the version is added at run time
-            yield sibling_name(binary.loader_name, written.stem), None
-    if rule.any_of:
-        present = [path for stem in rule.any_of if (path := _beside(binary, stem, bundle))]
-        absent = binary.path.with_name(sibling_name(binary.path.name, rule.any_of[0]))
-        yield from ((path.name, path) for path in present or [absent])
+def names_opened_by(binary: Binary, rules: list[_Rule], text: Callable[[], Iterable[str]]) -> Iterator[Import]:
+    """Those that the loader searches for. text gives the file names in the binary, and is called only if needed."""
+    for _, rule in rules:
+        models = [each.name for each in binary.imports if split_name(each.name).stem == rule.like]
+        names = [
+            sibling_name(each, stem)
+            for each in (models if rule.like else [binary.loader_name])
+            for stem in rule.siblings
+        ]
+        for name in sorted(text()) if rule.named else ():
+            written = split_name(name)
+            if "%" in name or not written.is_of(rule.named):
+                continue
+            if written.version:
+                names.append(name)
+            elif written.stem.startswith(binary.name.stem.partition("_")[0] + "_"):  # the version is added at run time
+                names.append(sibling_name(binary.loader_name, written.stem))
+        yield from (Import(name, optional=rule.optional, purpose=rule.purpose) for name in names)
 
 
 def _beside(opener: Binary, stem: str, bundle: Bundle) -> Path | None:

@@ -1,6 +1,7 @@
 """What the rules judge: a bundle's facts, as the loader model resolved them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from multiep.inspect.criteria import Criteria
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import Finding
 from multiep.inspect.loader import Link, Load, resolve
+from multiep.inspect.presence import Presence
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,17 @@ class Scene:
             for (folder, _), loads in sorted(groups.items())
         ]
 
-    def finding(self, code: str, file: Binary | Path, message: str, fix: str, *blames: Path) -> Finding:
+    def finding(
+        self, code: str, file: Binary | Path, message: str, fix: str, *blames: Path, also: Iterable[Binary] = ()
+    ) -> Finding:
+        label = self.bundle.label
         path = file if isinstance(file, Path) else file.path
-        return Finding(code, self.bundle.label(path), message, fix, tuple(map(self.bundle.label, blames)))
+        others = tuple(dict.fromkeys(label(each.path) for each in also))
+        return Finding(code, label(path), message, fix, tuple(map(label, blames)), others)
+
+    @cached_property
+    def presence(self) -> Presence:
+        return Presence(self.bundle)
 
 
 def ep_of(provider: Binary) -> ExecutionProvider | None:

@@ -28,11 +28,14 @@ def _rows(binary_format: str) -> list[dict[str, Any]]:
     return [row for row in rows if row["format"] == binary_format]
 
 
+def _names(row: dict[str, Any]) -> list[str]:
+    more = Path(__file__).with_name(row["list"]).read_text(encoding="ascii").split() if "list" in row else []
+    return [*row["patterns"], *map(re.escape, more)]
+
+
 @cache
 def _patterns(binary_format: str) -> list[tuple[re.Pattern[str], Supplier]]:
-    listed = [
-        (re.compile("|".join(row["patterns"])), Supplier(row["kind"], row["name"])) for row in _rows(binary_format)
-    ]
+    listed = [(re.compile("|".join(_names(row))), Supplier(row["kind"], row["name"])) for row in _rows(binary_format)]
     runtimes = (runtime for ep in registry.providers().values() for runtime in ep.runtimes)
     return listed + [(re.compile(runtime.pattern), Supplier(VENDOR, runtime.name, runtime)) for runtime in runtimes]
 

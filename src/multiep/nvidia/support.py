@@ -1,5 +1,6 @@
 """Looks things up in `support.toml`."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +31,10 @@ def _tables() -> dict[str, Any]:
 @cache
 def gpu_names() -> dict[int, str]:
     return {int(sm): name for sm, name in _tables()["gpus"].items()}
+
+
+def gpu_named(name: str) -> int | None:
+    return next((int(sm) for pattern, sm in _tables()["names"].items() if re.search(pattern, name)), None)
 
 
 def is_nvidias(runtime: str) -> bool:

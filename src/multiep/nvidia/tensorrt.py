@@ -1,9 +1,10 @@
-"""TensorRT's builder resources: since 10.14 or so one file for each architecture, and one of PTX for the rest."""
+"""TensorRT's builder resources: one file in older releases; later one for each architecture, and one of PTX."""
 
 import re
 from collections.abc import Collection, Iterable
 
-_SPLIT = re.compile(r"nvinfer_builder_resource_(ptx|sm\d+)")
+_RESOURCE = "nvinfer_builder_resource"
+_SPLIT = re.compile(rf"{_RESOURCE}_(ptx|sm\d+)")
 
 
 def split_resources(stems: Iterable[str]) -> set[str]:
@@ -15,3 +16,32 @@ def resource_for(sm: int, resources: Collection[str]) -> str | None:
     """The GPU's own, else that of an earlier GPU of its generation, else PTX."""
     fitting = (f"sm{each}" for each in range(sm, sm // 10 * 10 - 1, -1))
     return next((name for name in (*fitting, "ptx") if name in resources), None)
+
+
+def is_builder_resource(stem: str) -> bool:
+    return stem.startswith(_RESOURCE)
+
+
+def may_serve(stem: str, gpus: Collection[int]) -> bool:
+    """Whether a resource is worth unpacking, before it is known which others there are. With no GPUs, all are."""
+    split = split_resources([stem])
+    return not split or not gpus or any(resource_for(sm, split) for sm in gpus)
+
+
+def choose_resources(stems: Collection[str], gpus: Collection[int]) -> tuple[list[str], list[str]]:
+    """Those to ship, and what the user should know of the choice."""
+    split = split_resources(stems)
+    if not stems:
+        return [], ["this TensorRT has no builder resource for those GPUs, so it can only run built engines."]
+    if not split:
+        return list(stems), ["this TensorRT has one builder resource for all GPUs."] * bool(gpus)
+    if not gpus:
+        return list(stems), ["all of TensorRT's builder resources are taken; --gpu takes only those for your GPUs."]
+    served = {sm: resource_for(sm, split) for sm in gpus}
+    ways = {None: "none", "ptx": "the PTX one alone"}
+    remarks = [
+        f"SM {sm} has no TensorRT builder resource of its own, and gets {ways.get(name, f'the compatible {name}')}."
+        for sm, name in served.items()
+        if name != f"sm{sm}"
+    ]
+    return [f"{_RESOURCE}_{name}" for name in dict.fromkeys(("ptx", *served.values())) if name in split], remarks

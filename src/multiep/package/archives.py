@@ -1,16 +1,31 @@
 """Writes the packages and their checksums."""
 
 import os
-import time
-import zipfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from multiep import console
 from multiep.errors import UsageError
-from multiep.files import atomic, sha256_of
+from multiep.files import atomic, sha256_of, write_json
+from multiep.package.members import Member
+from multiep.stage.layout import MANIFEST
 
 _EARLIEST_ZIP_TIME = 315532800  # 1980-01-01
+
+
+@dataclass(frozen=True)
+class Contents:
+    files: Mapping[str, Path]
+    libraries: Collection[str]
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, roles: Mapping[str, str], folders: Sequence[Path], manifest: Mapping[str, Any]) -> "Contents":
+        """Each file comes from the first folder that has it."""
+        files = {path: next(each / path for each in folders if (each / path).exists()) for path in roles}
+        return cls(files, [path for path, role in roles.items() if role == "library"], manifest)
 
 
 def timestamp() -> int:
@@ -22,18 +37,13 @@ def timestamp() -> int:
 
 
 def write_zip(path: Path, members: Mapping[str, Path], executables: Collection[str]) -> None:
-    total, done = sum(file.stat().st_size for file in members.values()), 0
-    with zipfile.ZipFile(path, "w") as archive, console.progress("zip", console.megabytes) as advance:
-        for name, file in sorted(members.items()):
-            entry = zipfile.ZipInfo(name, time.gmtime(timestamp())[:6])
-            entry.compress_type = zipfile.ZIP_DEFLATED
-            entry.create_system = 3  # Unix, on every host, so that the modes count
-            entry.external_attr = (0o100755 if name in executables else 0o100644) << 16
-            entry.file_size = file.stat().st_size  # lets zipfile choose ZIP64
-            with file.open("rb") as source, archive.open(entry, "w") as destination:
-                while chunk := source.read(1 << 20):
-                    done += destination.write(chunk)
-                    advance(done, total)
+    from multiep.package.zipwriter import write_zip as write
+
+    write(
+        path,
+        [Member(name, file, executable=name in executables) for name, file in sorted(members.items())],
+        timestamp(),
+    )
 
 
 WRITERS = {"zip": write_zip}
@@ -46,16 +56,19 @@ def check_formats(formats: Sequence[str]) -> None:
             raise UsageError(f"'{name}' is not a package format.", f"Choose from: {', '.join(WRITERS)}")
 
 
-def write_packages(
-    folder: Path, name: str, members: Mapping[str, Path], libraries: Collection[str], formats: Sequence[str]
-) -> list[Path]:
+def write_packages(folder: Path, contents: Mapping[str, Contents], formats: Sequence[str]) -> list[Path]:
     """Each archive has one top folder, of its own name."""
-    packages = [folder / f"{name}.{kind}" for kind in formats]
-    inside = {f"{name}/{path}": file for path, file in members.items()}
-    for kind, package in zip(formats, packages, strict=True):
-        console.step(f"Packing {package.name}")
-        with atomic(package) as scratch:
-            WRITERS[kind](scratch, inside, {f"{name}/{path}" for path in libraries})
+    packages = []
+    for name, content in contents.items():
+        manifest = folder / MANIFEST
+        write_json(manifest, content.manifest)
+        inside = {f"{name}/{path}": file for path, file in {MANIFEST: manifest, **content.files}.items()}
+        for kind in formats:
+            packages.append(folder / f"{name}.{kind}")
+            console.step(f"Packing {packages[-1].name}")
+            with atomic(packages[-1]) as scratch:
+                WRITERS[kind](scratch, inside, {f"{name}/{path}" for path in content.libraries})
+        manifest.unlink()
     sums = "".join(f"{sha256_of(package)}  {package.name}\n" for package in packages)
     (folder / "SHA256SUMS").write_text(sums, encoding="utf-8", newline="\n")
     return packages

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Meta, field
 
+from multiep.libnames import is_older
 from multiep.tomlfile import Table
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
@@ -78,6 +79,16 @@ class Published(Table, frozen=True):
     folder: InnerPath
     download: Download
     notices: InnerPath | None = None  # the folder with the licence texts, where it has them
+    carries: tuple[Name, ...] = ()  # vendor runtimes in that folder, which its provider was linked against
+
+
+class Combination(Table, frozen=True):
+    """One package's core, known to load another's providers. Each package is named by an EP that it has."""
+
+    platform: str
+    core: str
+    providers: str
+    caveat: str
 
 
 class OrtPin(Table, frozen=True):
@@ -86,6 +97,7 @@ class OrtPin(Table, frozen=True):
     source: GitSource | ArchiveSource | None = None
     uses: Mapping[Name, Name] = field(default_factory=dict)  # component -> version
     published: tuple[Published, ...] = ()
+    combinations: tuple[Combination, ...] = ()
     dependencies: Mapping[Name, Dependency] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     departures: tuple[str, ...] = ()  # how its builds differ from upstream's
@@ -104,6 +116,29 @@ class ComponentFile(Table, frozen=True):
     platforms: tuple[str, ...]
     download: Download
     folder: InnerPath | None = None  # where a tool's programs are
+    cuda: str | None = None  # the major version that this build is for
+
+
+class Wheel(Table, frozen=True):
+    platform: str
+    download: Download
+    cuda: str | None = None
+
+
+class Part(Table, frozen=True):
+    """Run-time libraries that come in one package. Stems are those of `LibraryName`."""
+
+    libraries: str  # a regular expression for their stems
+    version: Version | None = None
+    also: tuple[str, ...] = ()  # stems of other parts' libraries that these open at run time
+    optional: str = ""  # a regular expression for stems that ship with it though nothing asks for them
+    wheels: tuple[Wheel, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(f"({self.libraries})|({self.optional})")
+        except re.error as error:
+            raise ValueError(f"`libraries` and `optional` must be regular expressions: {error}") from error
 
 
 class ComponentPin(Table, frozen=True):
@@ -113,9 +148,41 @@ class ComponentPin(Table, frozen=True):
     title: str
     license: str
     files: tuple[ComponentFile, ...] = ()
+    accept: Name | None = None  # what --accept-license must name before its libraries are gathered
+    terms: str | None = None
+    manifest: str | None = None  # the address of NVIDIA's list of redistributable archives
+    cuda: tuple[str, ...] = ()  # the major versions that it has builds for
+    builder_resources: tuple[Name, ...] = ()  # TensorRT's, where they are split
+    parts: Mapping[Name, Part] = field(default_factory=dict)  # by their names in that list
 
     def files_for(self, platform: str) -> list[ComponentFile]:
         return [file for file in self.files if platform in file.platforms]
+
+
+class StackPin(Table, frozen=True):
+    """Releases of CUDA, cuDNN and TensorRT that go together, and the machines that they run on."""
+
+    schema: Literal[1]
+    rank: int  # of those that would run, the lowest is chosen
+    platforms: tuple[str, ...]
+    lowest_gpu: int
+    drivers: Mapping[str, Annotated[str, Meta(pattern=r"^\d+(\.\d+)*$")]]
+    oldest_ort: Version
+    uses: Mapping[Name, Name]
+    lowest_gpu_with_tensorrt: int | None = None
+    highest_gpu: int | None = None
+    newest_ort: Version | None = None
+
+    def __post_init__(self) -> None:
+        if not {"cuda", "cudnn", "tensorrt"} <= set(self.uses):
+            raise ValueError("`uses` must name `cuda`, `cudnn` and `tensorrt`")
+
+    @property
+    def ort_range(self) -> str:
+        return f"{self.oldest_ort} to {self.newest_ort}" if self.newest_ort else f"{self.oldest_ort} and later"
+
+    def goes_with(self, ort: str) -> bool:
+        return not is_older(ort, self.oldest_ort) and not is_older(self.newest_ort or "", ort)
 
 
 class DefaultPins(Table, frozen=True):

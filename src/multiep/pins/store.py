@@ -1,17 +1,17 @@
 """Finds pin files, and checks what their shape alone cannot."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from multiep import registry
 from multiep.declare import OS_TITLES
 from multiep.errors import UsageError
 from multiep.paths import content
-from multiep.pins.model import ComponentPin, DefaultPins, OrtPin
+from multiep.pins.model import ComponentPin, DefaultPins, OrtPin, StackPin
 from multiep.tomlfile import read_toml
 
-ORT = "ort"
+ORT, STACK = "ort", "stack"
 _MANUAL = "docs/pins.md"
 
 
@@ -41,15 +41,31 @@ class PinStore:
         _require_known(path, "platform", (package.platform for package in pin.published), registry.platforms())
         _require_known(path, "EP", (ep for package in pin.published for ep in package.eps), registry.providers())
         _require_known(path, "OS or EP", pin.cannot_build, [*OS_TITLES, *registry.providers()])
-        for kind, version in pin.uses.items():
-            _require_known(path, f"{kind} pin", [version], self._files(kind))
+        for each in pin.combinations:
+            on_platform = [ep for package in pin.published if package.platform == each.platform for ep in package.eps]
+            _require_known(path, f"published EP for {each.platform}", (each.core, each.providers), on_platform)
+        self._require_pins(path, pin.uses)
+        return pin
+
+    def stack(self, name: str) -> StackPin:
+        path = self._path(STACK, name)
+        pin = read_toml(path, StackPin, see=_MANUAL)
+        _require_known(path, "platform", pin.platforms, registry.platforms())
+        _require_known(path, "OS", pin.drivers, OS_TITLES)
+        self._require_pins(path, pin.uses)
         return pin
 
     def component(self, kind: str, version: str) -> ComponentPin:
         path = self._path(kind, version)
         pin = read_toml(path, ComponentPin, see=_MANUAL)
-        _require_known(path, "platform", (name for file in pin.files for name in file.platforms), registry.platforms())
+        platforms = [name for file in pin.files for name in file.platforms]
+        platforms += [wheel.platform for part in pin.parts.values() for wheel in part.wheels]
+        _require_known(path, "platform", platforms, registry.platforms())
         return pin
+
+    def _require_pins(self, path: Path, uses: Mapping[str, str]) -> None:
+        for kind, version in uses.items():
+            _require_known(path, f"{kind} pin", [version], self._files(kind))
 
     def _files(self, kind: str) -> dict[str, Path]:
         return {file.stem: file for folder in reversed(self._folders) for file in (folder / kind).glob("*.toml")}

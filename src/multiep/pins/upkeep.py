@@ -9,7 +9,7 @@ from multiep.errors import UsageError
 from multiep.host import detect_host
 from multiep.paths import cache_root
 from multiep.pins.model import ArchiveSource, Download, GitSource
-from multiep.pins.store import ORT, PinStore
+from multiep.pins.store import ORT, STACK, PinStore
 from multiep.settings import load_settings
 from multiep.target import parse_target
 
@@ -56,9 +56,13 @@ def fetch_pin(pin: str, platform: str | None, *, offline: bool) -> Fetched:
 
 
 def _downloads(pins: PinStore, kind: str, name: str, platform: str | None = None) -> list[Download]:
+    if kind == STACK:
+        return []  # it only names other pins
     if kind != ORT:
         component = pins.component(kind, name)
-        return [file.download for file in (component.files_for(platform) if platform else component.files)]
+        files = [file.download for file in (component.files_for(platform) if platform else component.files)]
+        wheels = (wheel for part in component.parts.values() for wheel in part.wheels)
+        return files or [wheel.download for wheel in wheels if platform in (None, wheel.platform)]
     pin = pins.ort(name)
     return [
         *([pin.source.download] if isinstance(pin.source, ArchiveSource) else []),
@@ -68,6 +72,8 @@ def _downloads(pins: PinStore, kind: str, name: str, platform: str | None = None
 
 
 def _notes(pins: PinStore, kind: str, name: str) -> list[str]:
+    if kind == STACK:
+        return [f"{each} {version}" for each, version in pins.stack(name).uses.items()]
     hashes = {download.hash for download in _downloads(pins, kind, name)}
     notes = [note for state, note in _HASH_NOTES.items() if state in hashes]
     if kind != ORT:

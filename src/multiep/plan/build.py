@@ -8,6 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from multiep.declare import OS_TITLES, BuildContext, Contribution, Sdk
 from multiep.files import short_digest
 from multiep.host import Host
@@ -15,6 +17,7 @@ from multiep.options import BuildOptions, merge_defines
 from multiep.pins.model import OrtPin
 from multiep.plan.sources import DependencyTree, GitTree, SourceTree, dependency_trees, source_tree
 from multiep.target import Target
+from multiep.vendor.versions import CUDA, Versions
 
 BUILD_SCRIPT = "tools/ci_build/build.py"
 
@@ -112,8 +115,18 @@ def _quoted(command: Sequence[str], host: Host) -> str:
     )
 
 
-def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: BuildOptions, cache: Path) -> Plan:
+def plan_build(
+    target: Target,
+    ort: str,
+    pin: OrtPin,
+    host: Host,
+    options: BuildOptions,
+    cache: Path,
+    versions: Versions | None = None,
+) -> Plan:
     """Where host cannot build the target, plan for a host that can, with placeholders for its folders."""
+    own_cuda = pin.uses.get(CUDA)
+    pin = msgspec.structs.replace(pin, uses=versions.to_build) if versions else pin
     blockers = _pin_blockers(target, ort, pin)
     foreign = host.os not in target.platform.build_hosts
     if foreign:
@@ -122,12 +135,16 @@ def plan_build(target: Target, ort: str, pin: OrtPin, host: Host, options: Build
         host = Host(os=needed, arch="arm64" if needed == "macos" else "x64")
 
     builds, config = options.build_dir or Path("build"), options.config or "Release"
-    context = BuildContext(target=target, pin=pin, host=host, options=options, config=config)
+    context = BuildContext(
+        target=target, pin=pin, host=host, options=options, config=config, stack=versions.stack if versions else None
+    )
     parts = [target.platform.contribute(context), *(ep.contribute(context) for ep in target.providers)]
     source = source_tree(ort, pin, options, cache=cache, builds=builds)
     dependencies = dependency_trees(pin, source, cache=cache)
     # CMake ties a build folder to one source folder.
-    build_folder = builds / f"{target.name}-{ort}-{short_digest(source.folder)[:6]}"
+    # It also keeps the CUDA compiler that it first found.
+    toolkit = f"-cuda{pin.uses[CUDA]}" if pin.uses.get(CUDA) != own_cuda else ""
+    build_folder = builds / f"{target.name}-{ort}{toolkit}-{short_digest(source.folder)[:6]}"
 
     def shown(folder: Path, placeholder: str) -> str:
         return placeholder if foreign else folder.as_posix()

@@ -1,9 +1,9 @@
-"""Chooses the one published package that a bundle comes from."""
+"""Chooses the published package that a bundle comes from: one, or on request a pair that its pin lists."""
 
 from dataclasses import dataclass
 
 from multiep.errors import UsageError
-from multiep.pins.model import OrtPin, Published
+from multiep.pins.model import Combination, OrtPin, Published
 from multiep.pins.store import ORT, PinStore
 from multiep.target import Target
 
@@ -15,16 +15,28 @@ class BundlePlan:
     pin: OrtPin
     package: Published
     notices: Published | None  # where the licence texts come from: npm's package has none
+    combination: Combination | None = None
+    providers: Published | None = None  # in a combination, the package that is not the core's
 
 
-def plan_bundle(target: Target, ort: str, pins: PinStore) -> BundlePlan:
+def plan_bundle(target: Target, ort: str, pins: PinStore, *, combine: bool = False) -> BundlePlan:
     pin = pins.ort(ort)
-    package = _smallest_match(target, pin)
+    package, providers = _smallest_match(target, pin), None
+    pair = _combination(target, pin) if combine and package is None else None
+    if pair:
+        package, providers = (
+            _smallest_match(Target.of(target.platform, [ep]), pin) for ep in (pair.core, pair.providers)
+        )
     if package is None:
-        raise _no_package(target, ort, pins)
+        raise _no_package(target, ort, pins, combine=combine)
     with_notices = [candidate for candidate in pin.published if candidate.notices]
     notices = package if package.notices else min(with_notices, key=_size, default=None)
-    return BundlePlan(target, ort, pin, package, notices)
+    return BundlePlan(target, ort, pin, package, notices, pair, providers)
+
+
+def _combination(target: Target, pin: OrtPin) -> Combination | None:
+    listed = (each for each in pin.combinations if each.platform == target.platform.name)
+    return next((each for each in listed if {each.core, each.providers} == set(target.eps)), None)
 
 
 def _size(package: Published) -> int:
@@ -40,12 +52,20 @@ def _smallest_match(target: Target, pin: OrtPin) -> Published | None:
     return min(matches, key=lambda package: (len(package.eps), _size(package)), default=None)
 
 
-def _no_package(target: Target, ort: str, pins: PinStore) -> UsageError:
+def _no_package(target: Target, ort: str, pins: PinStore, *, combine: bool) -> UsageError:
     wanted = f"has {' and '.join(target.eps)}" if target.eps else "exists"
     build = f"nox -s build-{target.name} (or: multiep build {target.name})"
-    others = [name for name in pins.names(ORT) if _smallest_match(target, pins.ort(name))]
+    names = sorted(pins.names(ORT), key=lambda name: name != pins.default_ort)
+    others = [name for name in names if _smallest_match(target, pins.ort(name))]
     if others:
         fix = f"These pins have one: {', '.join(others)}. Add --ort {others[0]}, or compile it: {build}"
     else:
         fix = f"No other pin has one either, and multiep does not mix packages. Compile it: {build}"
+    if paired := next(
+        (name for name in sorted(names, key=lambda name: name != ort) if _combination(target, pins.ort(name))), None
+    ):
+        flags = "--combine" if paired == ort else f"--ort {paired}{'' if combine else ' --combine'}"
+        fix += f"\nOr add {flags}, for a pair of packages that is only shown to load."
+    elif combine:
+        fix += "\n--combine takes only the pairs that a pin lists, and none lists this one."
     return UsageError(f"No single published core of ONNX Runtime {ort} {wanted} for {target.platform.name}.", fix)

@@ -43,6 +43,7 @@ def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt
     outcome.stage, outcome.version = "starting ONNX Runtime", ort.version
     environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
     ort.call("DisableTelemetryEvents", environment)
+    remote.forget_log()  # what it said while it looked for devices is no reason for a later failure
 
     # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
     for delayed in (each.name for each in core.imports if each.delayed):

@@ -71,6 +71,9 @@ class Remote:
     def log(self) -> str:
         return "\n".join(self._log)[-1500:]
 
+    def forget_log(self) -> None:
+        self._log.clear()
+
     def finish(self) -> str | None:
         """Let it exit, and say how it died if it did."""
         with suppress(OSError):

@@ -17,8 +17,8 @@ from multiep.smoke.remote import EndedError, Runner, started
 _SOURCE = Path(__file__).with_name("helper.c")
 _SEARCH_VARIABLES = {"windows": "PATH", "linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH"}
 # No offers to install .NET or a browser, no menu entries, and no debugger to wait in after a crash.
-# And never Wine's own DirectML.dll in place of a bad one.
-_WINE_OVERRIDES = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;directml=n"
+# A bundled Visual C++ runtime comes before Wine's own.
+_WINE_OVERRIDES = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;msvcp140,vcruntime140=n,b"
 _FIRST_START = 300
 _WINE_LACKS = r"[Uu]nimplemented function \S+|Library (?:api|ext)-ms-\S+ .*?not found"
 _SYSROOT_LACKS = r"version `(?:GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found|libstdc\+\+\.so\.6: cannot open"

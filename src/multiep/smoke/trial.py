@@ -14,7 +14,7 @@ from multiep.inspect.bundle import Bundle
 from multiep.inspect.contents import opened
 from multiep.inspect.criteria import Criteria
 from multiep.inspect.facts import Binary
-from multiep.inspect.suppliers import VENDOR
+from multiep.inspect.suppliers import DRIVER, VENDOR
 from multiep.smoke import model
 from multiep.smoke.attempt import Attempt, attempt
 from multiep.smoke.remote import Runner
@@ -35,9 +35,9 @@ def smoke_test(
     search_paths: Sequence[Path] = (),
 ) -> SmokeResult:
     """Try the given EPs, or else all that the core has."""
-    criteria = Criteria(search_paths=search_paths)
+    Criteria(search_paths=search_paths)  # refuses one that is no folder
     with opened(path) as contents:
-        bundle = Bundle(contents)
+        bundle = Bundle(contents, search_paths)
         core = _core_of(bundle, path, host)
         if core is None:
             file, damage = next(iter(bundle.damaged.items()))
@@ -46,8 +46,9 @@ def smoke_test(
         eps = eps or _providers_of(core, platform)
         if platform is None:
             return not_run(eps, f"this host is {host.platform} and cannot run {core.format} {core.arch} code")
+        criteria = Criteria(search_paths=[each for each in bundle.searched_for(core) if each.is_dir()])
         try:
-            runner = runner_for(platform, host, core.path.parent, search_paths)
+            runner = runner_for(platform, host, core.path.parent, criteria.search_paths)
         except NoRunnerError as error:
             return not_run(eps, str(error))
 
@@ -124,7 +125,7 @@ class _Judge:
     def _refusal(self, ep: ExecutionProvider, error: str, stage: str) -> tuple[State, str]:
         if ep.export not in self.core.exports and (not ep.library or ep.export in error or _NOT_BUILT.search(error)):
             return "failed", f"{self.core.path.name} was built without {ep.title}"
-        if ep.no_device and not stage.startswith("loading") and re.search(ep.no_device, error):
+        if ep.no_device and re.search(ep.no_device, error):
             return "loaded", "this machine has no device or driver for it"
         if _NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
             return "loaded", "it is the minimal build, which has no kernels of its own"
@@ -138,7 +139,10 @@ class _Judge:
         if file is None or not file.is_file():
             return []
         inspection = audit(file, self.criteria)
-        absent = [each for each in inspection.requires if each.kind == VENDOR]
+        absent = [each for each in inspection.requires if each.kind in (VENDOR, DRIVER) and each.libraries]
         # glibc names the library that it missed. Windows gives error 126 and no name.
         named = self.platform.format == "pe" or any(name in error for each in absent for name in each.libraries)
+        absent = [each for each in absent if each.kind == VENDOR] or [
+            each for each in absent if each.libraries[0] in error
+        ]
         return [each.name for each in absent] if inspection.ok and named else []

@@ -1,14 +1,12 @@
 """The folders of one target's output."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from multiep.target import Target
 
-MANIFEST = "runtime-manifest.json"
-_RUNTIME, _METADATA = "onnxruntime-runtime", "runtime-metadata"
+MANIFEST, VENDOR_MANIFEST = "runtime-manifest.json", "vendor-manifest.json"
+RUNTIME, METADATA, PACKAGES = "onnxruntime-runtime", "runtime-metadata", "packages"
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Layout:
     @property
     def runtime(self) -> Path:
         """ORT's own files and DirectML, with headers and licences: safe to publish."""
-        return self.root / _RUNTIME
+        return self.root / RUNTIME
 
     @property
     def native(self) -> Path:
@@ -28,24 +26,13 @@ class Layout:
 
     @property
     def manifest(self) -> Path:
-        return self.root / _METADATA / MANIFEST
+        return self.root / METADATA / MANIFEST
 
     @property
     def created(self) -> Path:
         """The list of files that multiep made, which are the only ones that it may delete."""
-        return self.root / _METADATA / "created-files.json"
+        return self.root / METADATA / "created-files.json"
 
     @property
     def packages(self) -> Path:
-        return self.root / "packages"
-
-
-def folders_described_by(manifest: Path, content: Mapping[str, Any]) -> list[tuple[Path, list[Any]]]:
-    """The folders that a manifest's paths count from, each with its entries: in a package, or in an output folder."""
-    files = list(content["files"])
-    if manifest.parent.name != _METADATA:
-        return [(manifest.parent, files)]
-    root = manifest.parent.parent
-    libraries = [each for each in files if each["role"] == "library"]
-    folders = [(root / _RUNTIME, files), *((native, libraries) for native in root.glob("runtimes/*/native"))]
-    return [(folder, entries) for folder, entries in folders if folder.is_dir()]
+        return self.root / PACKAGES

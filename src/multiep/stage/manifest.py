@@ -17,6 +17,7 @@ def manifest(
     staged: Sequence[StagedFile],
     inspection: Inspection,
     smoke: SmokeResult,
+    vendor: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """It has no time and no path of this machine, so that the same files give the same package anywhere."""
     inspected = inspection.to_json()
@@ -38,6 +39,7 @@ def manifest(
             }
             for file in sorted(staged, key=lambda file: file.path)
         ],
+        **({"vendor": vendor} if vendor else {}),
         "requires": inspected["requires"],
         "verified": {
             "inspect": {key: inspected[key] for key in ("ok", "findings", "ignored")},

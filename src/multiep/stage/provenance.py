@@ -21,11 +21,16 @@ _PATH = re.compile(
 
 
 def of_bundle(plan: BundlePlan, cache: Cache) -> dict[str, Any]:
+    combined = {
+        "providers": plan.providers and describe_download(plan.providers.download, cache),
+        "caveat": plan.combination and plan.combination.caveat,
+    }
     return {
         "origin": "prebuilt",
         "ort": {"pin": plan.ort, "version": plan.pin.version},
         "source": {"kind": "package", **describe_download(plan.package.download, cache)},
         "notices": describe_download(plan.notices.download, cache) if plan.notices else None,
+        **({"combined": combined} if plan.combination else {}),
     }
 
 

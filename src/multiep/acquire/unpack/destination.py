@@ -13,6 +13,7 @@ from multiep.acquire.unpack.limits import Budget, require_room
 Wanted: TypeAlias = Callable[[str], bool]
 
 LONGEST_LINK = 4096
+_NOWHERE = "outside-the-archive"
 
 
 class Destination:
@@ -44,10 +45,12 @@ class Destination:
             path.chmod(0o755)
 
     def make_links(self) -> None:
-        """A link that leads outside is left out: nothing that we take from an archive needs one."""
+        """A link that leads outside is left out. One with a library's name leads nowhere, so the audit sees it."""
         refused = []
-        for path, target in self.links.items():
-            if not self._holds(path.parent) or not self._holds(path.parent / target) or path.is_dir():
+        for path, stated in self.links.items():
+            target = stated if self._holds(path.parent / stated) else _NOWHERE
+            is_library = ".so" in path.suffixes or path.suffix == ".dylib"
+            if not self._holds(path.parent) or path.is_dir() or (target == _NOWHERE and not is_library):
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import py7zr
+from py7zr.io import BytesIOFactory
 
 from multiep.acquire.unpack.destination import LONGEST_LINK, Destination
 from multiep.errors import MultiepError, UsageError
@@ -20,13 +21,25 @@ def un7z(archive: Path, into: Destination) -> None:
             for entry in entries:
                 into.path_of(entry.filename)
             try:
-                opened.extract(into.folder, targets=[each.filename for each in entries])
+                opened.extract(into.folder, targets=[each.filename for each in entries if not each.is_symlink])
+                _read_links(opened, [each.filename for each in entries if each.is_symlink], into)
             except py7zr.exceptions.UnsupportedCompressionMethodError:
                 _with_7zip(archive, into)
     except (MultiepError, OSError):
         raise
     except Exception as error:  # on bad headers py7zr raises nearly every type there is
         raise ValueError(str(error) or repr(error)) from error
+
+
+def _read_links(opened: py7zr.SevenZipFile, names: list[str], into: Destination) -> None:
+    if not names:
+        return
+    memory = BytesIOFactory(LONGEST_LINK)
+    opened.reset()
+    opened.extract(targets=names, factory=memory)
+    for name, content in memory.products.items():
+        content.seek(0)
+        into.links[into.path_of(name)] = content.read(LONGEST_LINK).decode()
 
 
 def _with_7zip(archive: Path, into: Destination) -> None:

@@ -41,5 +41,4 @@ def read_binary(path: Path) -> Binary | None:
 
 def _completed(binary: Binary, size: int) -> Binary:
     binary = replace(binary, size=size, slices=tuple(_completed(part, size) for part in binary.slices))
-    is_ort = binary.loads_providers or binary.is_provider or binary.is_bridge
-    return replace(binary, ort=ort_build(binary)) if is_ort else binary
+    return replace(binary, ort=ort_build(binary)) if binary.is_orts else binary

@@ -12,8 +12,8 @@ _WIDE_NAME_END = re.compile(re.escape(".dll\0".encode("utf-16-le")))
 _RELEASE = re.compile(rb"1\.(?<![\w.-]1\.)\d\d\.\d\d?(?=\0)")
 _COMMIT = re.compile(rb"git-commit-id=([0-9a-f]{7,})")
 _REFUSAL = re.compile(rb" execution provider is not enab")  # the optimiser may have cut off the rest
-# Microsoft's 1.26.20260508.3.8c546c3 has a date where the patch number would be.
-_FILE_VERSION = re.compile(r"(1\.\d+)(?:\.\d{8}\.\d+\.([0-9a-f]{7,})|(\.\d{1,2})(?!\d))?")
+# Microsoft's 1.26.20260508.3.8c546c3 has no patch number before its date; later releases have one.
+_FILE_VERSION = re.compile(r"(1\.\d+(?:\.\d{1,2}(?!\d))?)(?:\.\d{8}\.\d+\.([0-9a-f]{7,}))?")
 
 
 def library_names(binary: Binary) -> frozenset[str]:
@@ -29,7 +29,7 @@ def library_names(binary: Binary) -> frozenset[str]:
 
 def ort_build(binary: Binary) -> OrtBuild:
     stated = _FILE_VERSION.match(binary.version or "")
-    release, commit = (stated[1] + (stated[3] or ""), stated[2]) if stated else (None, None)
+    release, commit = stated.groups() if stated else (None, None)
     if not binary.loads_providers:
         if release or binary.is_bridge:
             return OrtBuild((release,) if release else (), commit)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from multiep.inspect.findings import Finding, listed
 from multiep.inspect.loader import Link
-from multiep.inspect.needs import left_to_machine
 from multiep.inspect.scene import Scene
 from multiep.inspect.suppliers import VENDOR, supplier_of
 from multiep.libnames import split_name
@@ -32,13 +31,14 @@ def unresolved_imports(scene: Scene) -> Iterator[Finding]:
         if more := [each.wanted.name for each, _ in cases if each.wanted.name.lower() != link.wanted.name.lower()]:
             message += "" if code == "missing-vendor-runtime" else f" The same goes for {listed(more)}."
         absent = dict.fromkeys(each.absent_path for each, _ in cases)
-        yield scene.finding(code, link.importer, message, fix, *absent)
+        yield scene.finding(code, link.importer, message, fix, *absent, also=(each.importer for each, _ in cases))
 
 
 def _case(link: Link, scene: Scene) -> tuple[str, Path | None] | None:
     """The finding's code, and the file that is here instead."""
-    if supplier := left_to_machine(link, scene.bundle):
+    if supplier := scene.presence.supplier_left_with(link):
         is_fault = supplier.kind == VENDOR and scene.criteria.self_contained and not link.wanted.optional
+        is_fault = is_fault and not scene.bundle.is_meant_bare(link.importer.path)
         return ("missing-vendor-runtime", None) if is_fault else None
     if link.wanted.optional:
         return ("missing-optional-library", None) if link.wanted.purpose else None
@@ -51,14 +51,16 @@ def _case(link: Link, scene: Scene) -> tuple[str, Path | None] | None:
     fitting = [path for path in alike if (binary := bundle.read(path)) and binary.fits(importer)]
     beside = next((path for path in alike if str(path).lower() == str(absent).lower() and path not in fitting), None)
     if beside and (binary := bundle.read(beside)) and binary.format == importer.format:
-        # Where the files as wholes do not fit, the rule for that reports it; here it is one slice that is missing.
+        # Libraries that do not fit each other have a rule of their own. Here it is a program, or a missing slice.
         whole = bundle.read(importer.path)
-        return ("mixed-architectures", beside) if whole and whole.fits(binary) else None
+        return ("mixed-architectures", beside) if importer.is_program or (whole and whole.fits(binary)) else None
     if beside and beside in bundle.damaged:
         return None  # that is the root cause, and it has its own finding
     if same := next((path for path in fitting if path.name.lower() == absent.name.lower()), None):
         return "unreachable-dependency", same
-    near = [path for path in fitting if path.is_relative_to(absent.parent) or path.parent in bundle.search_paths]
+    near = [
+        path for path in fitting if path.is_relative_to(absent.parent) or path.parent in bundle.searched_for(importer)
+    ]
     if other := next((path for path in near if _is_another_version(path, link, scene)), None):
         return "wrong-major-version", other
     return "missing-runtime-library" if link.wanted.purpose else "missing-dependency", next(iter(near), None)
@@ -104,7 +106,8 @@ def _wording(code: str, link: Link, other: Path | None, scene: Scene) -> tuple[s
 def _search_fix(link: Link, here: Path | None) -> str:
     importer, name = link.importer.path.name, link.absent_path.name
     if link.importer.format == "pe":
-        return f"Put it in the folder of {link.chain[0].path.name}"
+        opened = next((each for each in link.chain if each.is_provider), link.chain[0])
+        return f"Put it in the folder of {opened.path.name}"
     if link.importer.format == "elf":
         search = f"give {importer} the RUNPATH $ORIGIN" + (
             f", and have it name just {name}" * ("/" in link.wanted.name)

@@ -19,11 +19,15 @@ def mixed_architectures(scene: Scene) -> Iterator[Finding]:
     for binaries in scene.bundle.folders.values():
         for binary_format in dict.fromkeys(each.format for each in binaries):
             group = [each for each in binaries if each.format == binary_format and each.arch != ANY_ARCH]
+            # Programs never share a process, so they count only where none of them could load the core beside them.
+            cores, programs = [each for each in group if each.is_core], [each for each in binaries if each.is_program]
+            if not cores or any(each.fits(cores[0]) for each in programs):
+                group = [each for each in group if not each.is_program]
             if not group:
                 continue
             counts = Counter(each.arch for each in group)
             # The majority sets the standard, and the core breaks a tie.
-            standard = max(group, key=lambda binary: (counts[binary.arch], binary.is_core))
+            standard = max(group, key=lambda binary: (not binary.is_program, counts[binary.arch], binary.is_core))
             for odd in (each for each in group if not each.fits(standard)):
                 message = f"{odd.path.name} is for {odd.arch}, and {standard.path.name} beside it for {standard.arch}."
                 yield scene.finding("mixed-architectures", odd, message, f"Use its {standard.arch} build.")

@@ -30,13 +30,19 @@ def gpu_code(scene: Scene) -> Iterator[Finding]:
 def _on_gpu(binary: Binary, code: GpuCode, sm: int, scene: Scene) -> Iterator[Finding]:
     how, name, driver = coverage(sm, code.sass, code.ptx), binary.path.name, scene.criteria.driver
     rebuild = f"build it with --cuda-archs {sm}"
+    toolkit, needed = support.toolkit_of_ptx(code.ptx_isa or "") or (None, None)
     if how is None:
         has = f"SASS for {', '.join(code.sass) or 'none'} and PTX for {', '.join(code.ptx) or 'none'}"
         message = f"{name} has no code that runs on {gpu_title(sm)}. It has {has}."
-        yield scene.finding("no-gpu-code", binary, message, f"Build it from source with --cuda-archs {sm}.")
+        supported = support.gpu_range("CUDA", toolkit or "")
+        stack = (
+            f", with the stack that `multiep stack --gpu {sm}` names" if supported and not supported.holds(sm) else ""
+        )
+        yield scene.finding(
+            "no-gpu-code", binary, message, f"Compile it: `multiep build` with --cuda-archs {sm}{stack}."
+        )
     if how != "ptx":
         return
-    toolkit, needed = support.toolkit_of_ptx(code.ptx_isa or "") or (None, None)
     only = f"{name} has only PTX for {gpu_title(sm)}"
     if driver and needed and is_older(driver, needed):
         message = f"{only}. It is from CUDA {toolkit}, and driver {driver} cannot compile it."

@@ -1,10 +1,11 @@
 """Whether the contents are what `--target` says."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from multiep import registry
 from multiep.inspect.facts import ANY_ARCH, Binary
-from multiep.inspect.findings import Finding
+from multiep.inspect.findings import Finding, listed
 from multiep.inspect.scene import Scene
 from multiep.target import Target
 
@@ -13,11 +14,18 @@ def wrong_platforms(scene: Scene) -> Iterator[Finding]:
     if scene.criteria.target is None:
         return
     platform = scene.criteria.target.platform
-    for binary in scene.bundle.binaries:
-        if binary.arch != ANY_ARCH and not binary.is_for(platform):
-            kind = f"{binary.os or binary.format} code for {binary.arch}"
-            message = f"{binary.path.name} is {kind}, which {platform.name} cannot load."
-            yield scene.finding("wrong-platform", binary, message, f"Use its {platform.name} build.")
+    for binaries in scene.bundle.folders.values():
+        foreign = [each for each in binaries if each.arch != ANY_ARCH and not each.is_for(platform)]
+        for (binary_format, arch), group in groupby(sorted(foreign, key=_kind), _kind):
+            alike = sorted(group, key=lambda each: not each.is_core)
+            names = listed(each.path.name for each in alike)
+            message = f"{platform.name} cannot load {names}: that is {alike[0].os or binary_format} code for {arch}."
+            fix = f"Use the {platform.name} build, or correct --target."
+            yield scene.finding("wrong-platform", alike[0], message, fix, *(each.path for each in alike), also=alike)
+
+
+def _kind(binary: Binary) -> tuple[str, str]:
+    return binary.format, binary.arch
 
 
 def labelled_providers(scene: Scene) -> Iterator[Finding]:

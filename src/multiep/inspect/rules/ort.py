@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from multiep.declare import BRIDGE
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import Finding, listed
-from multiep.inspect.rules.manifests import manifest_libraries
 from multiep.inspect.scene import Scene, ep_of
 from multiep.libnames import is_older
 
@@ -24,8 +23,8 @@ def missing_bridges(scene: Scene) -> Iterator[Finding]:
 
 def mixed_builds(scene: Scene) -> Iterator[Finding]:
     """The core and a provider share C++ classes, whose layout changes from commit to commit."""
-    vouched = manifest_libraries(scene)
-    for binaries in scene.bundle.folders.values():
+    vouched = {path for description in scene.bundle.descriptions for path in description.files}
+    for binaries in scene.bundle.ort_folders.values():
         parts = [each for each in binaries if each.is_provider or each.is_bridge]
         cores = [each for each in binaries if each.loads_providers]
         # With no core here, the providers must at least agree with each other.
@@ -35,7 +34,9 @@ def mixed_builds(scene: Scene) -> Iterator[Finding]:
                 message = f"{standard.path.name} is of ONNX Runtime {_build_name(standard)}, and {builds}."
                 # Where all the others disagree with the core, it is the core that was swapped.
                 culprits = [standard] if len(odd) == len(parts) > 1 else odd
-                yield scene.finding("mixed-builds", culprits[0], message, _ONE_PACKAGE, *(b.path for b in culprits))
+                yield scene.finding(
+                    "mixed-builds", culprits[0], message, _ONE_PACKAGE, *(each.path for each in culprits), also=culprits
+                )
         unknown = [each for each in parts if each.is_provider and not each.ort.releases and each.path not in vouched]
         if cores and unknown and not scene.criteria.one_build:
             message = (
@@ -58,7 +59,7 @@ def _build_name(binary: Binary) -> str:
 
 
 def unloadable_providers(scene: Scene) -> Iterator[Finding]:
-    for binaries in scene.bundle.folders.values():
+    for binaries in scene.bundle.ort_folders.values():
         providers = [(each, ep) for each in binaries if each.is_provider and (ep := ep_of(each))]
         for core in (each for each in binaries if each.loads_providers):
             for provider, ep in providers:

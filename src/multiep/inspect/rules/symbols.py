@@ -2,18 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import Finding, listed
 from multiep.inspect.loader import Link, Load
 from multiep.inspect.scene import Scene
-from multiep.inspect.suppliers import ambient_symbols
+from multiep.inspect.suppliers import ambient_symbols, runtime_of
+from multiep.inspect.vendor_versions import version_of
 
 _BRIDGE_SYMBOL = "Provider_GetHost"  # the core loads the bridge first, for all to see
 _ORT_SYMBOL = re.compile(r"_Z[A-Z]*11onnxruntime")
-# Every symbol in these has a version, so one without cannot be theirs.
-_ALL_VERSIONED = re.compile(r"lib(c|m|dl|rt|pthread|util|mvec|stdc\+\+|gcc_s)\.so\.\d|ld-linux.*")
+# A symbol of these either has a version, or is listed in suppliers.toml.
+_ALL_VERSIONED = re.compile(r"lib(c|m|dl|rt|pthread|util|mvec|stdc\+\+|gcc_s|z)\.so\.\d|ld-linux.*")
 _LONGEST_SHOWN = 100
 
 
@@ -31,6 +32,9 @@ def missing_from_libraries(scene: Scene) -> Iterator[Finding]:
     for (code, library), by_importer in lacking.items():
         importers = listed(each.path.name for each in by_importer)
         names = [name for names in by_importer.values() for name in names]
+        if mixed := _of_two_releases(library, by_importer, names, scene):
+            yield mixed
+            continue
         if code == "missing-symbol":
             message = f"{library.path.name} lacks {_symbols(names)}, imported by {importers}."
         else:
@@ -40,6 +44,19 @@ def missing_from_libraries(scene: Scene) -> Iterator[Finding]:
             )
         fix = f"Ship the {library.path.name} that {importers} linked against, or rebuild against this one."
         yield scene.finding(code, library, message, fix, library.path, *(each.path for each in by_importer))
+
+
+def _of_two_releases(library: Binary, importers: Iterable[Binary], names: list[str], scene: Scene) -> Finding | None:
+    """Among parts that ship together, a lacking symbol shows that one which states no version is of another release."""
+    runtime = runtime_of(library)
+    parts = [*importers, library]
+    odd = next((each for each in parts if version_of(each) is None), None)
+    if runtime is None or odd is None or not any(all(b.name.is_of(each) for b in parts) for each in runtime.lockstep):
+        return None
+    message = (
+        f"{parts[0].path.name} and {library.path.name} are of different releases: the second lacks {_symbols(names)}."
+    )
+    return scene.finding("mixed-versions", odd, message, f"Take all {runtime.name} libraries from one release.")
 
 
 def _absent_symbols(link: Link, library: Binary, scene: Scene) -> list[str]:
@@ -54,8 +71,9 @@ def undefined_in_process(scene: Scene) -> Iterator[Finding]:
     """An ELF symbol without a version names no library: anything in the process may supply it."""
     programs = [each for each in scene.bundle.binaries if each.is_program]
     for load in (each for each in scene.loads if each.root.format == "elf"):
-        scope = [*load.binaries, *programs]
         for binary in (each for each in load.binaries if each.undefined):
+            # An application may have loaded any of its libraries before its own modules, as Java does.
+            scope = [*load.binaries, *(programs if binary.is_provider else scene.bundle.binaries)]
             absent = [
                 symbol
                 for symbol in binary.undefined
@@ -85,7 +103,7 @@ def _has_unknown_supplier(binary: Binary, load: Load) -> bool:
         for link in (each for each in load.links if each.importer is importer and not each.wanted.purpose):
             name = link.wanted.name
             if link.library is None and not _ALL_VERSIONED.fullmatch(name):
-                if not link.wanted.versions or link.found or name.startswith("libz."):  # zlib versions only some
+                if not link.wanted.versions or link.found:
                     return True
             elif link.library and link.library not in reached:
                 reached.add(link.library)

@@ -93,4 +93,4 @@ def out_of_step(scene: Scene) -> Iterator[Finding]:
                 others = listed(f"{each.path.name} is {versions[each]}" for each in odd)
                 message = f"{standard.path.name} is {versions[standard]}, and {others}."
                 fix = f"Take all {name} libraries from one release."
-                yield scene.finding(code, odd[0], message, fix, *(each.path for each in odd))
+                yield scene.finding(code, odd[0], message, fix, *(each.path for each in odd), also=odd)

@@ -79,11 +79,11 @@ def system_copies(scene: Scene) -> Iterator[Finding]:
     for link in (each for each in scene.links if each.wanted.name.lower() in (_CORE, _DIRECTML)):
         first, release = link.chain[0], next(iter(link.importer.ort.releases), None)
         has_hook = link.wanted.name.lower() == _DIRECTML and not is_older(release or "", _FINDS_OWN_DIRECTML)
-        if link.found is None or (first.is_program and link.found.parent == first.path.parent):
+        if link.found is None or link.found.parent in programs:
             continue
         if link.found.parent != link.importer.path.parent and link.found.parent != first.path.parent:
             at_risk.setdefault(link.found, f"{link.describe()}, which it finds only through a search path")
-        elif link.wanted.delayed and link.found.parent not in programs and not has_hook:
+        elif link.wanted.delayed and not has_hook:
             at_risk.setdefault(link.found, f"{link.describe()}, and delay loads search the program's folder")
     for core in (each for each in scene.bundle.binaries if each.path.name.lower() == _CORE):
         folder = core.path.parent

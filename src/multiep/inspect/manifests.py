@@ -1,0 +1,60 @@
+"""What multiep's own manifests say about the files that they came with."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from multiep.stage.layout import METADATA, PACKAGES, RUNTIME, VENDOR_MANIFEST
+
+
+class UnreadableError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Description:
+    files: Mapping[Path, tuple[int, str]] = field(default_factory=dict)  # size and SHA-256
+    search_paths: Mapping[Path, tuple[Path, ...]] = field(default_factory=dict)  # that an application adds for a folder
+    without_vendor: tuple[Path, ...] = ()  # copies that are meant to lack the vendor libraries which the bundle has
+
+
+def read_description(manifest: Path) -> Description:
+    try:
+        content = json.loads(manifest.read_bytes())
+        if not isinstance(content, dict) or not str(content.get("generator")).startswith("multiep"):
+            return Description()  # another tool's file of the same name
+        return _described(manifest, content)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise UnreadableError(repr(error)) from error
+
+
+def _described(manifest: Path, content: dict[str, Any]) -> Description:
+    """The paths count from the manifest's folder, or in an output folder from each folder of libraries."""
+    own = list(content["files"])
+    vendor = {**content, "files": []} if manifest.name == VENDOR_MANIFEST else content.get("vendor") or {}
+    added = [*vendor.get("files", ()), *vendor.get("modified", ())]
+    if manifest.parent.name != METADATA:
+        full, files, lacking = [manifest.parent], _files(manifest.parent, [*own, *added]), []
+    else:
+        root = manifest.parent.parent
+        full, files = sorted(root.glob("runtimes/*/native")), _files(root / RUNTIME, own)
+        for folder in full:
+            files |= _files(folder, [*(each for each in own if each["role"] == "library"), *added])
+        package = root / PACKAGES / f"onnxruntime-{content['ort']['version']}-{content['target']}"
+        lacking = [root / RUNTIME, package] if vendor else []
+    searched = {folder: tuple(_inside(folder, each) for each in vendor.get("search_paths", ())) for folder in full}
+    return Description(files, searched, tuple(lacking))
+
+
+def _files(folder: Path, entries: Iterable[Any]) -> dict[Path, tuple[int, str]]:
+    listed = {_inside(folder, each["path"]): (int(each["size"]), str(each["sha256"])) for each in entries}
+    return listed if folder.is_dir() else {}
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or any(each in name for each in "\\\0:"):
+        raise ValueError(f"{name} is outside the package")
+    return folder / path

@@ -1,0 +1,53 @@
+"""What goes into an archive."""
+
+import io
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from multiep import console
+
+
+class Sink(Protocol):
+    def write(self, data: bytes, /) -> int: ...
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    content: Path | bytes = b""
+    executable: bool = False
+    link: str | None = None  # a name in the same folder; only tar and 7z keep links
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    @property
+    def mode(self) -> int:
+        return stat.S_IFLNK | 0o777 if self.link else stat.S_IFREG | (0o755 if self.executable else 0o644)
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb")
+
+
+class Copier:
+    """Copies members, and shows how far that is."""
+
+    def __init__(self, total: int, advance: console.Advance) -> None:
+        self._done, self._total, self._advance = 0, total, advance
+
+    def copy(self, member: Member, sink: Sink) -> None:
+        with member.open() as source:
+            while chunk := source.read(1 << 20):
+                self._done += sink.write(chunk)
+                self._advance(self._done, self._total)
+
+
+@contextmanager
+def copying(label: str, members: Sequence[Member]) -> Iterator[Copier]:
+    with console.progress(label, console.megabytes) as advance:
+        yield Copier(sum(each.size for each in members), advance)

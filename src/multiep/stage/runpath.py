@@ -1,0 +1,86 @@
+"""Gives a 64-bit ELF library a RUNPATH, on any host and without reading the whole file.
+
+The string table has no room for it, so a longer copy goes into a new segment at the file's end. That segment takes
+the header of a note, which no loader needs. Nothing else moves.
+"""
+
+import struct
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from multiep.errors import ToolError
+
+_SEGMENT, _TAG, _SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<qQ"), struct.Struct("<IIQQQQIIQQ")
+_LOAD, _DYNAMIC, _NOTE, _READABLE, _STRING_TABLE = 1, 2, 4, 4, 3
+_END, _STRTAB, _STRSZ, _RPATH, _RUNPATH, _RELACOUNT = 0, 5, 10, 15, 29, 0x6FFFFFF9
+
+
+class _Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+def set_runpath(path: Path, runpath: str) -> None:
+    """In place, so give it a copy."""
+    with path.open("r+b") as file:
+        header = file.read(64)
+        if not header.startswith(b"\x7fELF\x02\x01"):
+            raise _cannot(path, "it is not a little-endian 64-bit ELF file")
+        segments_at, sections_at, segment_count, section_count = struct.unpack_from("<32xQQ8xH2xH", header)
+        segments = [_Segment(*each) for each in _table(file, segments_at, _SEGMENT, segment_count)]
+        loads = [each for each in segments if each.kind == _LOAD]
+        dynamic = next(each for each in segments if each.kind == _DYNAMIC)
+        slots = _table(file, dynamic.offset, _TAG, dynamic.file_size // _TAG.size)
+        tags = [each for each in slots[: [tag for tag, _ in slots].index(_END)] if each[0] not in (_RPATH, _RUNPATH)]
+        if len(tags) + 2 > len(slots):
+            tags = [each for each in tags if each[0] != _RELACOUNT]  # only a hint to the loader
+        note = next((each for each in segments if each.kind == _NOTE), None)
+        if note is None or len(tags) + 2 > len(slots):
+            raise _cannot(path, "its headers have no room")
+
+        old_address, old_size = (next(value for tag, value in tags if tag == each) for each in (_STRTAB, _STRSZ))
+        home = next(each for each in loads if 0 <= old_address - each.address < each.file_size)
+        file.seek(old_address - home.address + home.offset)
+        strings = file.read(old_size) + runpath.encode() + b"\0"
+        page = max(each.alignment for each in loads)
+        offset = _rounded(file.seek(0, 2), page)
+        address = _rounded(max(each.address + each.memory_size for each in loads), page)
+        _write(file, offset, strings)
+
+        moved = {_STRTAB: address, _STRSZ: len(strings)}
+        tags = [*((tag, moved.get(tag, value)) for tag, value in tags), (_RUNPATH, old_size)]
+        _write(file, dynamic.offset, b"".join(_TAG.pack(*each) for each in tags).ljust(dynamic.file_size, b"\0"))
+        segments.remove(note)
+        added = _Segment(_LOAD, _READABLE, offset, address, address, len(strings), len(strings), page)
+        segments.insert(segments.index(loads[-1]) + 1, added)  # loadable segments must stand in order
+        _write(file, segments_at, b"".join(_SEGMENT.pack(*each) for each in segments))
+        for index, section in enumerate(_table(file, sections_at, _SECTION, section_count)):
+            if section[1] == _STRING_TABLE and section[3] == old_address:
+                updated = _SECTION.pack(*section[:3], address, offset, len(strings), *section[6:])
+                _write(file, sections_at + index * _SECTION.size, updated)
+
+
+def _table(file: IO[bytes], offset: int, row: struct.Struct, count: int) -> list[tuple[int, ...]]:
+    file.seek(offset)
+    return list(row.iter_unpack(file.read(row.size * count)))
+
+
+def _write(file: IO[bytes], offset: int, data: bytes) -> None:
+    file.seek(offset)
+    file.write(data)
+
+
+def _rounded(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+def _cannot(path: Path, why: str) -> ToolError:
+    return ToolError(
+        f"Cannot give {path.name} a RUNPATH: {why}.", "Compile it with `multiep build`, which links one in."
+    )

@@ -1,0 +1,51 @@
+"""Adds to a staged bundle the vendor libraries that its providers need."""
+
+from typing import Any
+
+from multiep import console
+from multiep.acquire.cache import Cache
+from multiep.files import sha256_of
+from multiep.inspect.facts import Binary
+from multiep.inspect.report import Inspection
+from multiep.inspect.suppliers import supplier_of
+from multiep.stage.layout import Layout
+from multiep.stage.runpath import set_runpath
+from multiep.vendor.gather import Want, gather, wants_of
+from multiep.vendor.order import Order
+from multiep.vendor.place import place
+
+
+def add_vendor_libraries(layout: Layout, own: Inspection, order: Order, cache: Cache) -> dict[str, Any] | None:
+    """Gives the manifest's account of them, or None if there are none to add."""
+    wants = {binary: list(_suppliable(binary, order)) for binary in own.files.values()}
+    if not any(wants.values()) and not order.options.libraries:
+        console.step(f"note: {layout.target.name} needs no vendor library that multiep can add.")
+        return None
+    gathered = gather((want for each in wants.values() for want in each), order, cache, layout.native)
+    account = {**gathered.describe(), "files": place(gathered, layout.native)}
+    folders = ["$ORIGIN", *(f"$ORIGIN/{each}" for each in account["search_paths"])]
+    unreaching = [each for each in wants if wants[each] and each.format == "elf" and not _searches(each, folders)]
+    return {**account, "modified": [_with_runpath(each, ":".join(folders), layout) for each in unreaching]}
+
+
+def _suppliable(binary: Binary, order: Order) -> list[Want]:
+    """Not those of a runtime such as ROCm, whose pin has no packages: that stays a stated requirement."""
+    runtimes = ((want, getattr(supplier_of(want.name, binary.format), "runtime", None)) for want in wants_of(binary))
+    return [want for want, runtime in runtimes if runtime and (pin := order.pins.get(runtime.pin)) and pin.parts]
+
+
+def _searches(binary: Binary, folders: list[str]) -> bool:
+    return set(folders) <= {each.rstrip("/") for each in binary.runpath or binary.rpath}
+
+
+def _with_runpath(binary: Binary, runpath: str, layout: Layout) -> dict[str, Any]:
+    """Only the full bundle's copy changes; `onnxruntime-runtime/` keeps the maker's bytes."""
+    original = sha256_of(binary.path)
+    set_runpath(binary.path, runpath)
+    return {
+        "path": binary.path.relative_to(layout.native.resolve()).as_posix(),
+        "runpath": runpath,
+        "original_sha256": original,
+        "sha256": sha256_of(binary.path),
+        "size": binary.path.stat().st_size,
+    }
