@@ -165,5 +165,5 @@ EP = ExecutionProvider(
     runtimes=(CUDA_RUNTIME, CUDNN_RUNTIME),
     vendor_libraries=("cudart", "cublas", "cublaslt", "cufft", "curand", "cudnn"),
     refused_with=("CUDA", "TensorRT"),  # a core with the generic interface takes both
-    no_device=r"CUDA failure (35|100)\b",  # no driver, no device
+    no_device=r"CUDA failure (35:|100:|801: \(null\))",  # no driver, no device; no driver, as CUDA 13 says on Windows
 )

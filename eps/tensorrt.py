@@ -56,5 +56,5 @@ EP = ExecutionProvider(
     runtimes=(RUNTIME,),
     vendor_libraries=("nvinfer", "nvinfer_plugin", "nvonnxparser", "cudart"),
     refused_with=("TensorRT",),
-    no_device=r"CUDA failure (35|100)\b",
+    no_device=r"CUDA failure (35:|100:|801: \(null\))",
 )

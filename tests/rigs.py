@@ -158,6 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(416)
         body = content[start:]
         self.send_response(206 if start else 200)
+        self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "application/octet-stream")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)

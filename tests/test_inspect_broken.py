@@ -2,7 +2,9 @@
 
 import json
 import struct
+from pathlib import Path
 
+import pip
 import pytest
 from real_packages import conda_tools, files, link_into
 from rigs import (
@@ -19,6 +21,10 @@ from rigs import (
 )
 
 from multiep import api
+from multiep.acquire.cache import Cache
+from multiep.acquire.unpack import unpack
+from multiep.paths import cache_root
+from multiep.pins.store import PinStore
 
 pytestmark = pytest.mark.network
 CORE, BRIDGE, CUDA = "onnxruntime.dll", "onnxruntime_providers_shared.dll", "onnxruntime_providers_cuda.dll"
@@ -310,3 +316,41 @@ def test_a_managed_assembly_of_another_version(tmp_path):
         packages = {"App/1.0.0": {}, f"Microsoft.ML.OnnxRuntime.Managed/{version}": {}}
         (tmp_path / "App.deps.json").write_text(json.dumps({"libraries": packages}), encoding="utf-8-sig")
         assert found(tmp_path) == expected
+
+
+def test_cuda_in_a_sibling_folder(reference, tmp_path):
+    link_into(tmp_path / "ort", reference.glob("onnxruntime*"))
+    assert found(tmp_path) == []  # the other folder is a bundle of its own
+    for path in reference.glob("onnxruntime*"):
+        path.unlink()
+    assert found(tmp_path) == [("unreachable-dependency", f"ort/{CUDA}")]
+    assert found(tmp_path, search_paths=[reference]) == []
+
+
+def test_one_library_is_compared_with_its_neighbours(tmp_path):
+    link_into(tmp_path, [*files("gpu-win", "*.dll"), *files("gpu-win-1.23", CUDA)])
+    assert found(tmp_path / CUDA) == [("mixed-builds", CUDA)]
+
+
+def test_an_old_msvc_runtime_beside_the_program(tmp_path):
+    link_into(tmp_path / "runtimes/win-x64/native", files("cpu-win", "*.dll"))
+    link_into(tmp_path, files("msvc-14.29", "*.dll"))
+    compile_dll(tmp_path / "app.exe", code="int main() {}")
+    assert [code for code, _ in found(tmp_path)] == ["old-msvc-runtime"]
+
+
+def test_programs_of_other_architectures(tmp_path):
+    launchers = Path(pip.__file__).parent / "_vendor/distlib"
+    link_into(tmp_path, [*launchers.glob("t*.exe"), *files("cpu-win", CORE)])
+    assert found(tmp_path) == []
+    (tmp_path / "t64.exe").unlink()
+    assert {code for code, _ in found(tmp_path)} == {"mixed-architectures"}
+
+
+def test_openvino_of_the_other_string_abi(tmp_path):
+    download = PinStore().component("openvino", "2025.4.1").files_for("linux-x64")[0].download
+    unpack(Cache(cache_root()).fetch(download), tmp_path, lambda name: "/libs/lib" in name)
+    folder = link_into(tmp_path / "openvino/libs", files("openvino-ep-linux", "libonnxruntime*"))
+    assert found(folder) == [("missing-symbol", "libonnxruntime_providers_openvino.so")]
+    need_linux_x64()
+    assert "undefined symbol" in api.smoke(folder, eps=["openvino"]).providers[0].reason

@@ -244,3 +244,32 @@ def test_a_link_out_of_the_bundle_and_a_driver_library_are_warnings(tmp_path):
     compile_library(tmp_path / "app/libcuda.so.1")
     (tmp_path / "app/libleaf.so").symlink_to(compile_library(tmp_path / "sdk/libleaf.so"))
     assert (codes("app"), api.inspect("app").ok) == (["bundled-driver", "external-link"], True)
+
+
+def test_a_module_has_what_its_program_has_loaded(tmp_path):
+    leaf = compile_library(tmp_path / "lib/libleaf.so")
+    compile_library(tmp_path / "plugins/libtop.so", leaf)
+    (tmp_path / "lib/libscript.so").write_text("/* GNU ld script */\nINPUT(libleaf.so)")
+    assert codes(tmp_path) == ["unreachable-dependency"]
+    Path("bin").mkdir()
+    main = '#include <dlfcn.h>\nint main() { return !dlopen("plugins/libtop.so", RTLD_NOW); }'
+    ok(
+        "gcc",
+        "-o",
+        "bin/app",
+        "-x",
+        "c",
+        "-",
+        "-x",
+        "none",
+        "-Wl,--no-as-needed",
+        leaf,
+        f"{RUNPATH}$ORIGIN/../lib",
+        input=main,
+    )
+    assert (codes(tmp_path), run("bin/app").returncode) == ([], 0)
+
+
+def test_tbb_alone_is_not_openvino(tmp_path):
+    compile_library(tmp_path / "app/libtop.so", compile_library(tmp_path / "libtbb.so.12"))
+    assert codes("app") == ["missing-dependency"]

@@ -173,3 +173,18 @@ def test_mutated_archives_never_raise(cli, tmp_path, command):
         path.write_bytes(image)
         codes.add(cli("inspect", path).code)
     assert {2} <= codes <= {0, 1, 2}
+
+
+@pytest.mark.parametrize("command", [["tar", "-cf", "a.tar"], ["zip", "-y", "a.zip"], ["7zz", "a", "-snl", "a.7z"]])
+def test_a_link_out_of_an_archive_is_a_finding(tmp_path, command):
+    need(command[0])
+    Path("liba.so.1").symlink_to(compile_library(tmp_path / "build/liba.so.1.2"))
+    ok(*command, "liba.so.1")
+    assert found(command[-1]) == [("damaged-file", "liba.so.1")]
+
+
+def test_an_archive_of_data_above_the_limits_does_not_stop_a_folders_audit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_BYTES", 5)
+    compile_library(tmp_path / "liba.so")
+    Path("images.zip").write_bytes(zipped("a.jpg", "123456"))
+    assert found(tmp_path) == [("not-checked", "images.zip")]

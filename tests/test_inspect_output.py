@@ -158,4 +158,5 @@ def test_diff_pairs_files_whose_names_hold_versions(cli, tmp_path):
 def test_diff_of_an_archive_and_its_folder(cli, tmp_path):
     shutil.unpack_archive(archive("cpu-win"), "a", "zip")
     assert cli("diff", archive("cpu-win"), "a").out.startswith("The same (")
+    assert cli("diff", "a", shutil.make_archive("b", "tar", ".", "a")).out.startswith("The same (")
     assert cli("diff", "a", "absent").code == 2

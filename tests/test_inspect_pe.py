@@ -129,3 +129,20 @@ def test_tensorrts_builder_resources_and_gpus(tensorrt):
     assert (codes("89"), codes("80")) == ([], ["no-gpu-code"])
     (tensorrt / "nvinfer_builder_resource_sm86_10.dll").unlink()
     assert codes("86") == ["missing-optional-library"]
+
+
+def test_a_plugin_takes_libraries_from_its_programs_folder(tmp_path):
+    leaf = compile_dll(tmp_path / "leaf.dll", code=LEAF)
+    compile_dll(tmp_path / "plugins/top.dll", leaf, code=TOP)
+    assert found(tmp_path) == [("unreachable-dependency", "plugins/top.dll")]
+    code = '#include <windows.h>\nint main() { return !LoadLibraryA("plugins\\\\top.dll"); }'
+    compile_dll(tmp_path / "app.exe", "-Wl,--no-as-needed", "-lodbc32", code=code)
+    assert found(tmp_path) == []
+
+
+def test_a_waiver_for_one_file_does_not_cover_another_with_the_same_problem(tmp_path):
+    for name in ("a.dll", "b.dll"):
+        compile_dll(tmp_path / name, import_library(tmp_path, "leaf.dll", "old"), code=TOP)
+    assert not api.inspect(tmp_path, ignore=["missing-dependency:a.dll"]).ok
+    assert api.inspect(tmp_path, ignore=["missing-dependency:a.dll", "missing-dependency:b.dll"]).ok
+    assert api.inspect(tmp_path, ignore=["missing-dependency:leaf.dll"]).ok

@@ -45,7 +45,7 @@ def test_the_pinned_toolkit_is_preferred(monkeypatch):
 
 
 def test_another_major_version_is_used_only_on_purpose(cli, monkeypatch):
-    monkeypatch.setattr("multiep.compile.sdks._places", lambda sdk, pinned: [Path("newer").absolute()])
+    monkeypatch.setattr("multiep.compile.sdks.places_of", lambda sdk, pinned: [Path("newer").absolute()])
     newer = toolkit("newer", 13000)
     found, chosen = (cli("build", "linux-x64-cuda", *flags).err for flags in ([], ["--sdk", f"cuda={newer}"]))
     assert f"- The CUDA toolkit at {newer} is 13.0, and the pin has 12.8.1" in found

@@ -10,6 +10,7 @@ from multiep.smoke.ortapi import Ort, pointers
 from multiep.smoke.remote import EndedError, RefusedError, Remote, Runner, started
 
 _LOG_ERRORS_ONLY, _FLOAT_TENSOR = 3, 1
+_NOISE = "Failed to create DXGI factory."  # ORT's search for devices says this under Wine, whatever the EP
 
 
 @dataclass
@@ -34,7 +35,7 @@ def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float)
         outcome.crash, outcome.log = remote.finish(), remote.log
     if outcome.error:
         # The status often says only "Failed to load shared library"; the loader's reason is in the log.
-        outcome.error = " ".join(f"{outcome.error} {outcome.log}".split())
+        outcome.error = " ".join(f"{outcome.error} {outcome.log}".replace(_NOISE, "").split())
     return outcome
 
 
@@ -43,7 +44,6 @@ def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt
     outcome.stage, outcome.version = "starting ONNX Runtime", ort.version
     environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
     ort.call("DisableTelemetryEvents", environment)
-    remote.forget_log()  # what it said while it looked for devices is no reason for a later failure
 
     # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
     for delayed in (each.name for each in core.imports if each.delayed):

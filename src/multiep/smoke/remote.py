@@ -71,9 +71,6 @@ class Remote:
     def log(self) -> str:
         return "\n".join(self._log)[-1500:]
 
-    def forget_log(self) -> None:
-        self._log.clear()
-
     def finish(self) -> str | None:
         """Let it exit, and say how it died if it did."""
         with suppress(OSError):
@@ -108,7 +105,8 @@ class Remote:
         raise EndedError
 
     def _note(self, line: str) -> None:
-        if text := _LOG_DECORATION.sub("", line.replace("\0", "")).strip():  # on Windows ORT logs in UTF-16
+        text = _LOG_DECORATION.sub("", line.replace("\0", "")).strip()  # on Windows ORT logs in UTF-16
+        if text:
             self._log.append(text)
 
 

@@ -120,12 +120,12 @@ class _Judge:
             return "not-run", f"{self.runner.name} falls short here: {shortcoming[0]}"
         if outcome.crash or outcome.error is None:
             return "failed", f"{outcome.crash or 'the process ended'} while {outcome.stage}"
-        return self._refusal(ep, outcome.error, outcome.stage)
+        return self._refusal(ep, outcome.error, outcome.log, outcome.stage)
 
-    def _refusal(self, ep: ExecutionProvider, error: str, stage: str) -> tuple[State, str]:
+    def _refusal(self, ep: ExecutionProvider, error: str, log: str, stage: str) -> tuple[State, str]:
         if ep.export not in self.core.exports and (not ep.library or ep.export in error or _NOT_BUILT.search(error)):
             return "failed", f"{self.core.path.name} was built without {ep.title}"
-        if ep.no_device and re.search(ep.no_device, error):
+        if ep.no_device and not stage.startswith("loading") and re.search(ep.no_device, f"{error} {log}"):
             return "loaded", "this machine has no device or driver for it"
         if _NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
             return "loaded", "it is the minimal build, which has no kernels of its own"

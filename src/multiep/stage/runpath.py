@@ -5,6 +5,8 @@ the header of a note, which no loader needs. Nothing else moves.
 """
 
 import struct
+from collections.abc import Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -12,7 +14,7 @@ from multiep.errors import ToolError
 
 _SEGMENT, _TAG, _SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<qQ"), struct.Struct("<IIQQQQIIQQ")
 _LOAD, _DYNAMIC, _NOTE, _READABLE, _STRING_TABLE = 1, 2, 4, 4, 3
-_END, _STRTAB, _STRSZ, _RPATH, _RUNPATH, _RELACOUNT = 0, 5, 10, 15, 29, 0x6FFFFFF9
+_END, _NEEDED, _STRTAB, _STRSZ, _RPATH, _RUNPATH, _RELACOUNT = 0, 1, 5, 10, 15, 29, 0x6FFFFFF9
 
 
 class _Segment(NamedTuple):
@@ -26,8 +28,8 @@ class _Segment(NamedTuple):
     alignment: int
 
 
-def set_runpath(path: Path, runpath: str) -> None:
-    """In place, so give it a copy."""
+def set_runpath(path: Path, runpath: str, *, inherited: bool = False, needed: Sequence[str] = ()) -> None:
+    """In place, so give it a copy. `inherited` makes it an RPATH, and `needed` adds imports."""
     with path.open("r+b") as file:
         header = file.read(64)
         if not header.startswith(b"\x7fELF\x02\x01"):
@@ -37,24 +39,27 @@ def set_runpath(path: Path, runpath: str) -> None:
         loads = [each for each in segments if each.kind == _LOAD]
         dynamic = next(each for each in segments if each.kind == _DYNAMIC)
         slots = _table(file, dynamic.offset, _TAG, dynamic.file_size // _TAG.size)
-        tags = [each for each in slots[: [tag for tag, _ in slots].index(_END)] if each[0] not in (_RPATH, _RUNPATH)]
-        if len(tags) + 2 > len(slots):
+        tags = [each for each in takewhile(lambda slot: slot[0] != _END, slots) if each[0] not in (_RPATH, _RUNPATH)]
+        texts = [each.encode() + b"\0" for each in (runpath, *needed)]
+        if len(tags) + len(texts) >= len(slots):
             tags = [each for each in tags if each[0] != _RELACOUNT]  # only a hint to the loader
         note = next((each for each in segments if each.kind == _NOTE), None)
-        if note is None or len(tags) + 2 > len(slots):
+        if note is None or len(tags) + len(texts) >= len(slots):
             raise _cannot(path, "its headers have no room")
 
         old_address, old_size = (next(value for tag, value in tags if tag == each) for each in (_STRTAB, _STRSZ))
         home = next(each for each in loads if 0 <= old_address - each.address < each.file_size)
         file.seek(old_address - home.address + home.offset)
-        strings = file.read(old_size) + runpath.encode() + b"\0"
+        strings = file.read(old_size) + b"".join(texts)
         page = max(each.alignment for each in loads)
         offset = _rounded(file.seek(0, 2), page)
         address = _rounded(max(each.address + each.memory_size for each in loads), page)
         _write(file, offset, strings)
 
         moved = {_STRTAB: address, _STRSZ: len(strings)}
-        tags = [*((tag, moved.get(tag, value)) for tag, value in tags), (_RUNPATH, old_size)]
+        kinds = (_RPATH if inherited else _RUNPATH, *(_NEEDED for _ in needed))
+        added_tags = zip(kinds, accumulate(map(len, texts), initial=old_size), strict=False)
+        tags = [*((tag, moved.get(tag, value)) for tag, value in tags), *added_tags]
         _write(file, dynamic.offset, b"".join(_TAG.pack(*each) for each in tags).ljust(dynamic.file_size, b"\0"))
         segments.remove(note)
         added = _Segment(_LOAD, _READABLE, offset, address, address, len(strings), len(strings), page)

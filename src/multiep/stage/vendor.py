@@ -7,7 +7,9 @@ from multiep.acquire.cache import Cache
 from multiep.files import sha256_of
 from multiep.inspect.facts import Binary
 from multiep.inspect.report import Inspection
+from multiep.inspect.runtime_loads import rules_for
 from multiep.inspect.suppliers import supplier_of
+from multiep.libnames import split_name
 from multiep.stage.layout import Layout
 from multiep.stage.runpath import set_runpath
 from multiep.vendor.gather import Want, gather, wants_of
@@ -24,8 +26,11 @@ def add_vendor_libraries(layout: Layout, own: Inspection, order: Order, cache: C
     gathered = gather((want for each in wants.values() for want in each), order, cache, layout.native)
     account = {**gathered.describe(), "files": place(gathered, layout.native)}
     folders = ["$ORIGIN", *(f"$ORIGIN/{each}" for each in account["search_paths"])]
-    unreaching = [each for each in wants if wants[each] and each.format == "elf" and not _searches(each, folders)]
-    return {**account, "modified": [_with_runpath(each, ":".join(folders), layout) for each in unreaching]}
+    # A library with no search path of its own, such as NVRTC 13, finds what it opens only through an importer's RPATH.
+    pathless = [each.name for each in gathered.libraries if _opens_without_path(each.binary)]
+    providers = [each for each in wants if wants[each] and each.format == "elf"]
+    lacking = [each for each in providers if pathless or not _searches(each, folders)]
+    return {**account, "modified": [_with_path(each, ":".join(folders), pathless, layout) for each in lacking]}
 
 
 def _suppliable(binary: Binary, order: Order) -> list[Want]:
@@ -38,13 +43,20 @@ def _searches(binary: Binary, folders: list[str]) -> bool:
     return set(folders) <= {each.rstrip("/") for each in binary.runpath or binary.rpath}
 
 
-def _with_runpath(binary: Binary, runpath: str, layout: Layout) -> dict[str, Any]:
+def _opens_without_path(binary: Binary) -> bool:
+    return binary.format == "elf" and bool(rules_for(binary)) and not binary.runpath and not binary.rpath
+
+
+def _with_path(binary: Binary, runpath: str, pathless: list[str], layout: Layout) -> dict[str, Any]:
     """Only the full bundle's copy changes; `onnxruntime-runtime/` keeps the maker's bytes."""
-    original = sha256_of(binary.path)
-    set_runpath(binary.path, runpath)
+    original, imported = sha256_of(binary.path), {each.name for each in binary.imports}
+    # What cuDNN would open by name inherits nothing, so the provider must be the one that loads it.
+    needed = [name for name in pathless if name not in imported and split_name(name).stem == "nvrtc"]
+    set_runpath(binary.path, runpath, inherited=bool(pathless), needed=needed)
     return {
         "path": binary.path.relative_to(layout.native.resolve()).as_posix(),
-        "runpath": runpath,
+        "rpath" if pathless else "runpath": runpath,
+        "added_imports": needed,
         "original_sha256": original,
         "sha256": sha256_of(binary.path),
         "size": binary.path.stat().st_size,

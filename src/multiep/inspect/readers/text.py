@@ -61,5 +61,6 @@ def _pieces(binary: Binary) -> Iterator[tuple[bytes, int]]:
 
 def _word_before(match: re.Match[bytes], encoding: str = "latin-1") -> str:
     start = match.start()
-    text = match.string[start - min(200, start - start % 2) : start].decode(encoding, "replace")
+    first = max(start - 200, start % len("a".encode(encoding)))
+    text = match.string[first:start].decode(encoding, "replace")
     return re.split(r"[^A-Za-z0-9_.+%-]", text)[-1]
