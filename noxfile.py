@@ -2,6 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "backports.zstd>=1; python_version < '3.14'",
+#   "cyclonedx-python-lib>=11",
 #   "filelock>=3.15",
 #   "GitPython>=3.1.43",
 #   "invoke>=2.2",

@@ -18,6 +18,7 @@ EP = ExecutionProvider(
     title="MIGraphX",
     export="OrtSessionOptionsAppendExecutionProvider_MIGraphX",
     platforms=("linux-x64",),
+    hosted=False,
     contribute=contribute,
     library="onnxruntime_providers_migraphx",
     runtimes=(

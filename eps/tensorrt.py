@@ -51,6 +51,7 @@ EP = ExecutionProvider(
     options_api="TensorRT",
     platforms=("win-x64", "linux-x64", "linux-arm64"),
     implies=("cuda",),
+    hosted=False,
     contribute=contribute,
     library="onnxruntime_providers_tensorrt",
     runtimes=(RUNTIME,),

@@ -36,6 +36,7 @@ PLATFORM = Platform(
     arch="arm64",
     format="elf",
     build_hosts=("linux", "macos", "windows"),
+    ci_runner="ubuntu-24.04",
     contribute=contribute,
     artifacts=(ArtifactRule("libonnxruntime.so"),),
 )

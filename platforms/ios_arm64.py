@@ -22,6 +22,7 @@ PLATFORM = Platform(
     arch="arm64",
     format="macho",
     build_hosts=("macos",),
+    ci_runner="macos-15",
     contribute=contribute,
     artifacts=(ArtifactRule("onnxruntime.framework"),),
     xcode_suffix="-iphoneos",

@@ -9,6 +9,7 @@ PLATFORM = Platform(
     arch="arm64",
     format="elf",
     build_hosts=("linux",),
+    ci_runner="ubuntu-24.04-arm",
     contribute=partial(recipes.linux, processor="aarch64"),
     artifacts=recipes.LINUX_ARTIFACTS,
     emulator=Emulator(

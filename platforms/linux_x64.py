@@ -9,6 +9,7 @@ PLATFORM = Platform(
     arch="x64",
     format="elf",
     build_hosts=("linux",),
+    ci_runner="ubuntu-24.04",
     contribute=partial(recipes.linux, processor="x86_64"),
     artifacts=recipes.LINUX_ARTIFACTS,
 )

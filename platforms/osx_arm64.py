@@ -16,6 +16,7 @@ PLATFORM = Platform(
     arch="arm64",
     format="macho",
     build_hosts=("macos",),
+    ci_runner="macos-15",
     contribute=contribute,
     artifacts=(ArtifactRule("libonnxruntime.1*.dylib", link="libonnxruntime.dylib"),),
     floors={"macos": "14.0"},

@@ -7,6 +7,7 @@ PLATFORM = Platform(
     arch="arm64",
     format="pe",
     build_hosts=("windows",),
+    ci_runner="windows-2022",  # later images have only Visual Studio 2026
     contribute=recipes.windows,
     artifacts=recipes.WINDOWS_ARTIFACTS,
 )

@@ -72,6 +72,10 @@ def reference_bundle() -> Path:
     return folder
 
 
+def dotnet_home() -> Path:
+    return conda_tools("dotnet-sdk=8", "dotnet-runtime=8") / "lib" / "dotnet"
+
+
 def conda_tools(*specs: str) -> Path:
     """A conda-forge environment that holds these packages."""
     import rattler

@@ -10,7 +10,9 @@ from real_packages import link_into, reference_bundle
 from rigs import MINGW, Origin, need, need_linux_x64
 
 from multiep import api, registry
+from multiep.acquire.cache import Cache
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
+from multiep.acquire.source import source_ready
 from multiep.cli.main import main
 from multiep.host import detect_host
 from multiep.inspect.readers import read_binary
@@ -113,3 +115,12 @@ def wine(tmp_path_factory):
 def reference(tmp_path):
     """The reference bundle, as hard links."""
     return link_into(tmp_path / "réf bundle", reference_bundle().iterdir())
+
+
+@pytest.fixture
+def source():
+    """Upstream's real tree, at 1.21.0."""
+    need_linux_x64("apt-get", "git")
+    tree = api.plan("linux-x64", ort="1.21.0-debian").source
+    with source_ready(tree, (), Cache(cache_root())):
+        return tree.folder

@@ -22,7 +22,8 @@ RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpa
 
 
 def _missing(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    # The rigs are Debian's. The CI jobs on Windows and macOS run what needs none.
+    (pytest.fail if os.environ.get("CI") and sys.platform == "linux" else pytest.skip)(f"needs {what}")
 
 
 def need(*programs):

@@ -35,7 +35,7 @@ def test_real_bundles(bundled, target, registry, expected):
 
     package = folder / "packages" / f"onnxruntime-1.26.0-{target}.zip"
     checksum = hashlib.sha256(package.read_bytes()).hexdigest()
-    assert (folder / "packages/SHA256SUMS").read_text() == f"{checksum}  {package.name}\n"
+    assert (folder / "packages/SHA256SUMS").read_text().startswith(f"{checksum}  {package.name}\n")
     with zipfile.ZipFile(package) as archive:
         packed = {name.removeprefix(f"{package.stem}/"): archive.read(name) for name in archive.namelist()}
     assert json.loads(packed.pop("runtime-manifest.json")) == manifest

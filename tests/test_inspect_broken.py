@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pip
 import pytest
-from real_packages import conda_tools, files, link_into
+from real_packages import dotnet_home, files, link_into
 from rigs import (
     RUNPATH,
     compile_dll,
@@ -283,7 +283,7 @@ def test_the_target_declares_the_oldest_macos(macos):
 
 def managed(folder, version):
     need_linux_x64()
-    dotnet = conda_tools("dotnet-sdk=8", "dotnet-runtime=8") / "lib/dotnet"
+    dotnet = dotnet_home()
     (folder / "a.cs").write_text(f'[assembly: System.Reflection.AssemblyVersion("{version}")] public class A {{}}')
     compiler, runtime = (
         next(dotnet.glob("sdk/*/Roslyn/bincore/csc.dll")),

@@ -9,10 +9,7 @@ import pytest
 from rigs import need_linux_x64, ok
 
 from multiep import api, registry
-from multiep.acquire.cache import Cache
-from multiep.acquire.source import source_ready
 from multiep.host import Host
-from multiep.paths import cache_root
 from multiep.pins.store import PinStore
 from multiep.plan.build import plan_build
 from multiep.smoke.ortapi import SLOTS
@@ -30,14 +27,6 @@ for windows, words in json.load(sys.stdin):
     parsed.append(vars(build.parse_arguments()))
 json.dump(parsed, sys.stdout, default=str)
 """
-
-
-@pytest.fixture
-def source():
-    need_linux_x64("apt-get", "git")
-    tree = api.plan("linux-x64", ort="1.21.0-debian").source
-    with source_ready(tree, (), Cache(cache_root())):
-        return tree.folder
 
 
 def test_upstreams_parser_accepts_every_targets_plan(source):

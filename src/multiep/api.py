@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from multiep import console
 from multiep.errors import CheckError, MultiepError, ToolError, UsageError
 from multiep.host import detect_host
+from multiep.matrix import Matrix, default_targets
 from multiep.options import BuildOptions
+from multiep.package.options import PackageOptions
 from multiep.paths import absolute, cache_root
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan, plan_build
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from multiep.inspect.criteria import Criteria
     from multiep.inspect.diff import Difference
     from multiep.inspect.report import Inspection
+    from multiep.package.command import Packaged
     from multiep.pipeline import Delivery, Outcome
     from multiep.smoke.report import SmokeResult
     from multiep.vendor.choice import StackChoice
@@ -37,6 +40,7 @@ __all__ = [
     "BuildOptions",
     "CheckError",
     "MultiepError",
+    "PackageOptions",
     "ToolError",
     "UsageError",
     "VendorOptions",
@@ -45,6 +49,8 @@ __all__ = [
     "diff",
     "fetch",
     "inspect",
+    "matrix",
+    "package",
     "plan",
     "smoke",
     "stack",
@@ -84,6 +90,7 @@ def build(
     offline: bool = False,
     skip_smoke: bool = False,
     vendor: VendorOptions | None = None,
+    packaging: PackageOptions | None = None,
 ) -> Outcome:
     """Compile from source, then stage, inspect, smoke-test and package."""
     from multiep.acquire.cache import Cache
@@ -92,7 +99,7 @@ def build(
     planned, settings = plan(target, ort=ort, options=options, vendor=vendor), load_settings()
     pins, cache, vendor = PinStore(settings.pin_folders), Cache(cache_root(), offline), vendor or VendorOptions()
     versions = for_target(planned.target, planned.ort, vendor, pins, prebuilt=False)
-    delivery = _delivery(planned.target, out, formats, ignore, skip_smoke, settings)
+    delivery = _delivery(planned.target, out, formats, ignore, skip_smoke, packaging, settings)
     return run_build(planned, _with_vendor(delivery, versions, vendor, settings, cache), pins, cache)
 
 
@@ -106,6 +113,7 @@ def bundle(
     offline: bool = False,
     skip_smoke: bool = False,
     vendor: VendorOptions | None = None,
+    packaging: PackageOptions | None = None,
     combine: bool = False,
 ) -> Outcome:
     """The same road as `build`, from the makers' published binaries."""
@@ -118,8 +126,45 @@ def bundle(
     cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
     planned = plan_bundle(parsed, _ort_name(ort, settings, pins), pins, combine=combine)
     versions = for_target(parsed, planned.ort, vendor, pins, prebuilt=True)
-    delivery = _delivery(parsed, out, formats, ignore, skip_smoke, settings)
+    delivery = _delivery(parsed, out, formats, ignore, skip_smoke, packaging, settings)
     return run_bundle(planned, _with_vendor(delivery, versions, vendor, settings, cache), cache)
+
+
+def package(
+    *folders: _Path,
+    targets: Iterable[str],
+    formats: Iterable[str] = ("zip",),
+    out: _Path | None = None,
+    packaging: PackageOptions | None = None,
+    with_vendor: bool = False,
+    accept_licenses: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    smoke: bool = False,
+    offline: bool = False,
+) -> Packaged:
+    """Package folders of libraries from anywhere. Several targets give one NuGet package, and an archive each."""
+    from multiep.acquire.cache import Cache
+    from multiep.package import command
+
+    settings = load_settings()
+    packing = command.Packing(
+        out=absolute(out) if out else _out(None, settings) / "packages",
+        formats=[*dict.fromkeys(formats)],
+        options=_packaging(packaging, settings),
+        criteria=_criteria(ignore, {}, settings),
+        with_vendor=with_vendor,
+        accept_licenses=list(accept_licenses),
+        smoke=smoke,
+        pins=PinStore(settings.pin_folders),
+        cache=Cache(cache_root(), offline),
+    )
+    return command.package([absolute(each) for each in folders], [parse_target(each) for each in targets], packing)
+
+
+def matrix(targets: Iterable[str] = (), *, runner: str | None = None) -> Matrix:
+    """The CI matrix: of these targets, else of those in multiep.toml, else of all that hosted runners can build."""
+    named = [*targets] or load_settings().ci.targets
+    return Matrix([parse_target(each) for each in named] or default_targets(), runner)
 
 
 def stack(
@@ -231,13 +276,16 @@ def _delivery(
     formats: Iterable[str],
     ignore: Iterable[str],
     skip_smoke: bool,
+    packaging: PackageOptions | None,
     settings: Settings,
 ) -> Delivery:
     from multiep.pipeline import Delivery
     from multiep.stage.layout import Layout
 
     layout = Layout(_out(out, settings) / target.name, target)
-    return Delivery(layout, [*dict.fromkeys(formats)], _criteria(ignore, {}, settings), skip_smoke)
+    return Delivery(
+        layout, [*dict.fromkeys(formats)], _criteria(ignore, {}, settings), skip_smoke, _packaging(packaging, settings)
+    )
 
 
 def _with_vendor(
@@ -256,6 +304,11 @@ def _with_vendor(
         )
     gpus = sorted({parse_gpu(each) for each in vendor.gpus})
     return replace(delivery, criteria=replace(delivery.criteria, gpus=gpus), order=order)
+
+
+def _packaging(options: PackageOptions | None, settings: Settings) -> PackageOptions:
+    given, keys = options or PackageOptions(), settings.nuget.__struct_fields__
+    return replace(given, **{key: getattr(settings.nuget, key) for key in keys if getattr(given, key) is None})
 
 
 def _with_sources(vendor: VendorOptions, settings: Settings) -> VendorOptions:

@@ -106,7 +106,11 @@ class Platform:
     contribute: Callable[[BuildContext], Contribution]
     artifacts: tuple[ArtifactRule, ...]
     xcode_suffix: str = ""  # what Xcode appends to the configuration's folder
-    floors: Mapping[str, str] = field(default_factory=dict)  # the oldest system that its packages must load on
+    ci_runner: str = "self-hosted"  # the label of a GitHub Actions runner that can build it
+    ci_sets: tuple[tuple[str, ...], ...] = ()  # sets of several EPs for the CI matrix
+    floors: Mapping[str, str] = field(
+        default_factory=dict, compare=False
+    )  # the oldest system that its packages must load on
     emulator: Emulator | None = None
 
     def library(self, stem: str) -> str:
@@ -161,6 +165,7 @@ class ExecutionProvider:
     options_api: str | None = None
     contribute: Callable[[BuildContext], Contribution]
     platforms: tuple[str, ...] | None = None  # None: everywhere
+    hosted: bool = True  # whether a hosted CI runner can get its SDK
     aliases: tuple[str, ...] = ()
     implies: tuple[str, ...] = ()  # EPs that upstream builds along with it
     library: str | None = None  # stem of its own shared library; None where it lives inside the core

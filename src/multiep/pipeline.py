@@ -14,19 +14,17 @@ from multiep.acquire.tools import tool_folders
 from multiep.compile.preflight import preflight
 from multiep.compile.upstream import run_upstream, toolchain_of
 from multiep.declare import ArtifactRule
-from multiep.errors import CheckError
 from multiep.files import locked, write_json
-from multiep.host import detect_host
-from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
-from multiep.inspect.report import Inspection
-from multiep.inspect.views.text import findings_lines
-from multiep.package.archives import Contents, check_formats, write_packages
+from multiep.package.command import symbols_of
+from multiep.package.options import PackageOptions, check_formats
+from multiep.package.payload import Payload, entry_for
+from multiep.package.write import write_packages
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
 from multiep.smoke.report import SmokeResult
-from multiep.smoke.trial import not_run, smoke_test
+from multiep.stage.checks import inspect_staged, report_inspection, smoke_staged
 from multiep.stage.collect import stage
 from multiep.stage.layout import Layout
 from multiep.stage.manifest import manifest
@@ -46,6 +44,7 @@ class Delivery:
     formats: Sequence[str]
     criteria: Criteria
     skip_smoke: bool
+    packaging: PackageOptions
     order: Order | None = None  # of vendor libraries
 
     def __post_init__(self) -> None:
@@ -145,65 +144,31 @@ def _deliver(
         staged = stage(rules, layout, binaries=binaries, texts=texts)
         # ORT's own files first: a provider that cannot serve must not cost gigabytes of downloads.
         console.step("Inspecting")
-        own = full = _inspect(layout.native, criteria, compiled=provenance["origin"] == "source")
+        own = full = inspect_staged(layout.native, criteria, compiled=provenance["origin"] == "source")
         vendor = add_vendor_libraries(layout, own, delivery.order, cache) if delivery.order else None
         searched = [layout.native / each for each in vendor["search_paths"]] if vendor else []
         if vendor:
             console.step("Inspecting with the vendor libraries")
-            full = _inspect(layout.native, replace(criteria, search_paths=searched), compiled=False)
-        _report(full, searched)
-        smoke = _smoke(layout, version, searched, skip=delivery.skip_smoke)
-        described = manifest(layout, provenance, staged, full, smoke, vendor)
-        write_json(layout.manifest, described)
+            full = inspect_staged(layout.native, replace(criteria, search_paths=searched))
+        report_inspection(full, searched)
+        smoke = smoke_staged(
+            layout.native, target, version, searched, "--skip-smoke was given" if delivery.skip_smoke else None
+        )
 
-        name, files = f"onnxruntime-{version}-{target.name}", {each.path: each.rule.role for each in staged}
-        alone = manifest(layout, provenance, staged, own, smoke) if vendor else described
-        contents = {name: Contents.of(files, [layout.runtime], alone)}
+        versions = {path: binary.version for path, binary in own.files.items()}
+        files = [
+            entry_for(each.path, layout.runtime / each.path, each.rule.role, each.rule.license, versions.get(each.path))
+            for each in staged
+        ]
+        payloads = [Payload.of(target, manifest(target, provenance, files, own, smoke), [layout.runtime])]
         if vendor:
-            files |= {each["path"]: each["role"] for each in vendor["files"]}
-            contents[f"{name}-with-vendor"] = Contents.of(files, [layout.native, layout.runtime], described)
-        packages = write_packages(layout.packages, contents, delivery.formats)
+            payloads.append(
+                Payload.of(
+                    target, manifest(target, provenance, files, full, smoke, vendor), [layout.native, layout.runtime]
+                )
+            )
+        write_json(layout.manifest, payloads[-1].manifest)
+        payloads += symbols_of([(payloads[0], binaries)]) if delivery.packaging.symbols else []
+        packages = write_packages(layout.packages, payloads, delivery.formats, delivery.packaging, criteria)
     placed = tuple(final.packages / package.name for package in packages)
     return Outcome(target, provenance["ort"]["pin"], final.root, final.manifest, placed, smoke)
-
-
-def _inspect(folder: Path, criteria: Criteria, *, compiled: bool) -> Inspection:
-    inspection = audit(folder, criteria)
-    # Others' files we can only warn about; our own must run from any folder.
-    leaky = (each.file for each in inspection.findings if each.code == "nonportable-runpath")
-    if not inspection.ok or (compiled and any(inspection.files[file].format == "elf" for file in leaky)):
-        raise CheckError(
-            "\n".join(["The inspection failed, so nothing was packaged:", *findings_lines(inspection.findings)]),
-            "To accept a finding, add --ignore CODE.",
-        )
-    return inspection
-
-
-def _report(inspection: Inspection, searched: Sequence[Path]) -> None:
-    needs = [f"The user's machine must supply {each.describe()}" for each in inspection.requires]
-    needs += [f"The application must put {each.name}/ on the loader's search path" for each in searched]
-    _say([f"No errors (binaries: {len(inspection.files)})", *findings_lines(inspection.findings), *needs])
-
-
-def _smoke(layout: Layout, version: str, searched: Sequence[Path], *, skip: bool) -> SmokeResult:
-    console.step("Smoke test")
-    eps = layout.target.providers
-    result = (
-        not_run(eps, "--skip-smoke was given")
-        if skip
-        else smoke_test(layout.native, detect_host(), eps, search_paths=searched)
-    )
-    if not result.ok:
-        raise CheckError(
-            f"The smoke test failed, so nothing was packaged:\n{result.to_text()}",
-            "If this machine is at fault, as with a GPU that the build is not for, add --skip-smoke.",
-        )
-    if result.version not in (None, version):
-        raise CheckError(f"The library says that it is version {result.version}, and {version} was expected.")
-    _say(result.to_text().splitlines())
-    return result
-
-
-def _say(lines: Sequence[str]) -> None:
-    for line in lines:
-        console.step(f"  {line}")

@@ -32,10 +32,24 @@ class WaiverEntry(Table, frozen=True):
     reason: str = ""  # for whoever reads the file
 
 
+class NuGet(Table, frozen=True):
+    id: str | None = None
+    version: str | None = None
+    authors: str | None = None
+    description: str | None = None
+    repository: str | None = None
+
+
+class Ci(Table, frozen=True):
+    targets: tuple[str, ...] = ()
+
+
 class Settings(Table, frozen=True):
     schema: Literal[1] = 1
     defaults: Defaults = Defaults()
     pin_folders: tuple[str, ...] = ()
+    nuget: NuGet = NuGet()
+    ci: Ci = Ci()
     waivers: tuple[WaiverEntry, ...] = ()
     floors: Mapping[str, str] = field(default_factory=dict)
 

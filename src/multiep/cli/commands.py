@@ -55,6 +55,33 @@ def _vendor(given: Namespace) -> api.VendorOptions:
     )
 
 
+def _packaging(given: Namespace) -> api.PackageOptions:
+    return api.PackageOptions(
+        id=given.package_id,
+        version=given.package_version,
+        authors=given.authors,
+        description=given.description,
+        repository=given.repository,
+        symbols=given.symbols,
+        volume_size=None if given.volume_size is None else given.volume_size * 10**6,
+    )
+
+
+def _package(given: Namespace) -> Result:
+    return api.package(
+        *given.folder,
+        targets=given.target,
+        formats=given.format,
+        out=given.out,
+        packaging=_packaging(given),
+        with_vendor=given.with_vendor,
+        accept_licenses=given.accept_license,
+        ignore=given.ignore,
+        smoke=given.smoke,
+        offline=given.offline,
+    )
+
+
 def _stack(given: Namespace) -> Result:
     return api.stack(
         gpus=given.gpu, driver=given.driver, os=given.os, eps=given.eps, ort=given.ort, gpu_stack=given.gpu_stack
@@ -75,6 +102,7 @@ def _delivery(given: Namespace) -> dict[str, Any]:
         "offline": given.offline,
         "skip_smoke": given.skip_smoke,
         "vendor": _vendor(given),
+        "packaging": _packaging(given),
     }
 
 
@@ -124,5 +152,7 @@ HANDLERS: dict[str, Callable[[Namespace], Result]] = {
     "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout, search_paths=given.search_path),
     "stack": _stack,
     "fetch": _fetch,
+    "package": _package,
+    "matrix": lambda given: api.matrix([name for names in given.target for name in names], runner=given.runner),
     "pins": _pins,
 }

@@ -16,6 +16,8 @@ COMMANDS = {
     "smoke": "Load a library for real and run a model.",
     "stack": "Say which CUDA stack a machine needs.",
     "fetch": "Gather a vendor's run-time libraries alone.",
+    "package": "Package a folder of libraries from anywhere.",
+    "matrix": "Print the CI matrix for GitHub Actions.",
     "pins": "List the pins, or download one pin's files into the cache.",
 }
 
@@ -38,6 +40,8 @@ def make_parser() -> argparse.ArgumentParser:
         "smoke": (_smoking,),
         "stack": (_asking_for_stack,),
         "fetch": (_fetching,),
+        "package": (_packing, _formats),
+        "matrix": (_matrix,),
         "pins": (_pins,),
     }
     for name, summary in COMMANDS.items():
@@ -96,9 +100,37 @@ def _offline(command: argparse.ArgumentParser) -> None:
     command.add_argument("--offline", action="store_true", help="use only what is in the cache")
 
 
+def _formats(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--format", type=_commas, default=["zip"], metavar="LIST", help="zip (default), tar.gz, 7z, nupkg")
+    add("--package-id", metavar="ID", help="of the NuGet package; multiep.OnnxRuntime.<target> by default")
+    add("--package-version", metavar="VERSION", help="of the NuGet package; the core's by default")
+    for name, metavar in (("authors", "TEXT"), ("description", "TEXT"), ("repository", "URL")):
+        add(f"--{name}", metavar=metavar, help="of the NuGet package")
+    add("--symbols", action="store_true", help="also a package of debug information and DirectML.Debug.dll")
+    add("--volume-size", type=int, metavar="MB", help="split larger archives; just under 2 GiB by default")
+
+
+def _packing(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("folder", nargs="+", metavar="DIR", help="a folder with the libraries, or one for each --target")
+    add("--target", type=_commas, action="extend", required=True, help="what they are; may repeat")
+    add("--out", metavar="DIR", help="where the packages go; outputs/packages by default")
+    add("--with-vendor", action="store_true", help="also take the vendor libraries that are in the folder")
+    _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
+    add("--smoke", action="store_true", help="also load it and run a model")
+    _offline(command)
+    _ignoring(command)
+
+
+def _matrix(command: argparse.ArgumentParser) -> None:
+    command.add_argument("target", nargs="*", type=_commas, metavar="TARGET", help="only these targets")
+    command.add_argument("--runner", metavar="LABEL", help="a larger or self-hosted runner for all of them")
+
+
 def _delivery(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", metavar="DIR", help="write DIR/<target>/ in place of outputs/<target>/")
-    command.add_argument("--format", type=_commas, default=["zip"], metavar="LIST", help="package formats: zip")
+    _formats(command)
     command.add_argument("--skip-smoke", action="store_true", help="package without the smoke test")
     _offline(command)
     _ignoring(command)

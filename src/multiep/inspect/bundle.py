@@ -1,6 +1,5 @@
 """The files under audit, each read once."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -65,8 +64,8 @@ class Bundle:
 
     def is_meant_bare(self, path: Path) -> bool:
         """Whether it is in an output folder's copy of ORT alone, beside the full bundle."""
-        copies = (str(each) for description in self.descriptions for each in description.without_vendor)
-        return self._bare or str(path).startswith(tuple(copy + end for copy in copies for end in (os.sep, ".")))
+        copies = (each for description in self.descriptions for each in description.without_vendor)
+        return self._bare or any(map(path.is_relative_to, copies))
 
     def names_in(self, binary: Binary) -> frozenset[str]:
         if binary.path not in self._names_in:

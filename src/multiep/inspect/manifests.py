@@ -42,8 +42,10 @@ def _described(manifest: Path, content: dict[str, Any]) -> Description:
         full, files = sorted(root.glob("runtimes/*/native")), _files(root / RUNTIME, own)
         for folder in full:
             files |= _files(folder, [*(each for each in own if each["role"] == "library"), *added])
-        package = root / PACKAGES / f"onnxruntime-{content['ort']['version']}-{content['target']}"
-        lacking = [root / RUNTIME, package] if vendor else []
+        packages = (
+            each for each in (root / PACKAGES).glob("*") if "withvendor" not in each.name.lower().replace("-", "")
+        )
+        lacking = [root / RUNTIME, *packages] if vendor else []
     searched = {folder: tuple(_inside(folder, each) for each in vendor.get("search_paths", ())) for folder in full}
     return Description(files, searched, tuple(lacking))
 

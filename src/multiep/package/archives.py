@@ -1,74 +1,92 @@
-"""Writes the packages and their checksums."""
+"""Archives for a release: what is where in them, and the three formats."""
 
-import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import io
+import struct
+import tarfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from string import Template
+from typing import IO, Any, cast
 
-from multiep import console
-from multiep.errors import UsageError
-from multiep.files import atomic, sha256_of, write_json
-from multiep.package.members import Member
+from multiep.package.deflate import Deflater
+from multiep.package.members import Member, copying
+from multiep.package.payload import Payload, as_json
 from multiep.stage.layout import MANIFEST
 
-_EARLIEST_ZIP_TIME = 315532800  # 1980-01-01
+TEMPLATES = Path(__file__).with_name("templates")
+_ANDROID_ABIS = {"arm64": "arm64-v8a", "x64": "x86_64"}
+_GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # no name, no time, no OS
+_UNIX_ATTRIBUTES = 0x8020  # 7-Zip's flag for a mode in the upper half, and "archive"
 
 
-@dataclass(frozen=True)
-class Contents:
-    files: Mapping[str, Path]
-    libraries: Collection[str]
-    manifest: Mapping[str, Any]
-
-    @classmethod
-    def of(cls, roles: Mapping[str, str], folders: Sequence[Path], manifest: Mapping[str, Any]) -> "Contents":
-        """Each file comes from the first folder that has it."""
-        files = {path: next(each / path for each in folders if (each / path).exists()) for path in roles}
-        return cls(files, [path for path, role in roles.items() if role == "library"], manifest)
+class _Template(Template):
+    delimiter = "%"  # CMake, pkg-config and MSBuild all use $ themselves
 
 
-def timestamp() -> int:
-    """One time for every entry, so that the same files give the same bytes."""
-    given = os.environ.get("SOURCE_DATE_EPOCH") or "0"
-    if not (given.isascii() and given.isdigit() and int(given) < 2**32):
-        raise UsageError(f"SOURCE_DATE_EPOCH is '{given}'.", "Set it to the seconds since 1970, or unset it.")
-    return max(int(given), _EARLIEST_ZIP_TIME)
+def filled(template: str, **values: str) -> bytes:
+    return _Template((TEMPLATES / template).read_text(encoding="utf-8")).substitute(values).encode()
 
 
-def write_zip(path: Path, members: Mapping[str, Path], executables: Collection[str]) -> None:
-    from multiep.package.zipwriter import write_zip as write
-
-    write(
-        path,
-        [Member(name, file, executable=name in executables) for name, file in sorted(members.items())],
-        timestamp(),
-    )
-
-
-WRITERS = {"zip": write_zip}
-
-
-def check_formats(formats: Sequence[str]) -> None:
-    timestamp()
-    for name in formats or [""]:
-        if name not in WRITERS:
-            raise UsageError(f"'{name}' is not a package format.", f"Choose from: {', '.join(WRITERS)}")
+def archive_members(payload: Payload, *, with_links: bool) -> tuple[list[Member], dict[str, Any]]:
+    """All under one top folder of the package's name. Also gives the manifest as it is there."""
+    platform, libraries = payload.target.platform, payload.paths("library")
+    folder = f"jni/{_ANDROID_ABIS[platform.arch]}/" if platform.os == "android" else ""
+    places = {path: folder * (path in libraries) + path for path in payload.sources}
+    manifest = payload.manifest_for(places)
+    members = [Member(places[path], file, executable=path in libraries) for path, file in payload.sources.items()]
+    members += [Member(name, link=path) for name, path in payload.links.items() if with_links]
+    members += [Member(MANIFEST, as_json(manifest)), *_build_files(payload, folder)]
+    inside = (Member(f"{payload.name}/{each.name}", each.content, each.executable, each.link) for each in members)
+    return sorted(inside, key=lambda each: each.name), manifest
 
 
-def write_packages(folder: Path, contents: Mapping[str, Contents], formats: Sequence[str]) -> list[Path]:
-    """Each archive has one top folder, of its own name."""
-    packages = []
-    for name, content in contents.items():
-        manifest = folder / MANIFEST
-        write_json(manifest, content.manifest)
-        inside = {f"{name}/{path}": file for path, file in {MANIFEST: manifest, **content.files}.items()}
-        for kind in formats:
-            packages.append(folder / f"{name}.{kind}")
-            console.step(f"Packing {packages[-1].name}")
-            with atomic(packages[-1]) as scratch:
-                WRITERS[kind](scratch, inside, {f"{name}/{path}" for path in content.libraries})
-        manifest.unlink()
-    sums = "".join(f"{sha256_of(package)}  {package.name}\n" for package in packages)
-    (folder / "SHA256SUMS").write_text(sums, encoding="utf-8", newline="\n")
-    return packages
+def _build_files(payload: Payload, folder: str) -> Iterator[Member]:
+    """They find the libraries from their own place, so the folder can move."""
+    platform, headers = payload.target.platform, payload.paths("header")
+    api = next((path for path in headers if path.endswith("/onnxruntime_c_api.h")), None)
+    names = (*payload.links.values(), platform.library("onnxruntime"), "onnxruntime.framework/onnxruntime")
+    core = next((name for name in names if name in payload.sources), None)
+    import_library = next(iter(payload.paths("import-library")), "")
+    if api is None or core is None or (platform.format == "pe" and not import_library):
+        return
+    values = {"version": payload.version, "core": folder + core, "include": api.rpartition("/")[0]}
+    others = ";".join(folder + path for path in payload.paths("library") if path != core and "/" not in path)
+    cmake = "lib/cmake/onnxruntime/onnxruntimeConfig"
+    yield Member(f"{cmake}.cmake", filled("config.cmake", **values, import_library=import_library, others=others))
+    yield Member(f"{cmake}Version.cmake", filled("config-version.cmake", **values))
+    # By its full name: a zip has no link for -lonnxruntime to find.
+    libs = {"pe": "-lonnxruntime", "elf": f"-l:{core}", "macho": f"${{libdir}}/{core}"}[platform.format]
+    yield Member("lib/pkgconfig/libonnxruntime.pc", filled("libonnxruntime.pc", **values, folder=folder, libs=libs))
+
+
+def write_tar(path: Path, members: Sequence[Member], timestamp: int) -> None:
+    with path.open("wb") as file, copying("tar.gz", members) as copier:
+        file.write(_GZIP_HEADER)
+        with Deflater(file) as deflater:
+            for member in members:
+                entry = tarfile.TarInfo(member.name)
+                entry.size, entry.mode, entry.mtime = member.size, member.mode & 0o777, timestamp
+                entry.type, entry.linkname = (tarfile.SYMTYPE, member.link) if member.link else (tarfile.REGTYPE, "")
+                deflater.write(entry.tobuf(tarfile.PAX_FORMAT))
+                copier.copy(member, deflater)
+                deflater.write(bytes(-deflater.size % tarfile.BLOCKSIZE))
+            deflater.write(bytes(2 * tarfile.BLOCKSIZE))
+        file.write(struct.pack("<II", deflater.crc, deflater.size % 2**32))
+
+
+def write_7z(path: Path, members: Sequence[Member], timestamp: int) -> None:
+    import py7zr
+    from py7zr.helpers import ArchiveTimestamp
+
+    # 7-Zip itself cannot read py7zr's other strong methods.
+    filters = [{"id": py7zr.FILTER_X86}, {"id": py7zr.FILTER_LZMA2, "preset": 5}]
+    when = ArchiveTimestamp.from_datetime(timestamp)
+    with py7zr.SevenZipFile(path, "w", filters=filters) as archive, copying("7z", members) as copier:
+        for member in members:
+            with io.BytesIO(member.link.encode()) if member.link else member.open() as content:
+                archive.writef(cast(IO[Any], content), member.name)
+            copier.count(member.size)
+            # py7zr has no argument for these, and would store the present time.
+            stored = cast(Any, archive.header).files_info.files[-1]
+            stored |= dict.fromkeys(("creationtime", "lastwritetime", "lastaccesstime"), when)
+            stored["attributes"] = member.mode << 16 | _UNIX_ATTRIBUTES

@@ -40,9 +40,6 @@ class Deflater:
             self._drain(2 * _THREADS)
         return len(data)
 
-    def tell(self) -> int:
-        return self.size
-
     def _submit(self, block: bytes, *, is_last: bool) -> None:
         self._pending.append(self._pool.submit(_compressed, block, self._history, is_last))
         self._history = block[-_WINDOW:]

@@ -43,8 +43,11 @@ class Copier:
     def copy(self, member: Member, sink: Sink) -> None:
         with member.open() as source:
             while chunk := source.read(1 << 20):
-                self._done += sink.write(chunk)
-                self._advance(self._done, self._total)
+                self.count(sink.write(chunk))
+
+    def count(self, size: int) -> None:
+        self._done += size
+        self._advance(self._done, self._total)
 
 
 @contextmanager

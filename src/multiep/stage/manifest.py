@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from multiep import __version__
-from multiep.files import sha256_of
 from multiep.inspect.report import Inspection
 from multiep.smoke.report import SmokeResult
-from multiep.stage.collect import StagedFile
-from multiep.stage.layout import Layout
+from multiep.target import Target
 
 
 def manifest(
-    layout: Layout,
+    target: Target,
     provenance: Mapping[str, Any],
-    staged: Sequence[StagedFile],
+    files: Sequence[Mapping[str, Any]],
     inspection: Inspection,
     smoke: SmokeResult,
     vendor: Mapping[str, Any] | None = None,
@@ -24,21 +22,11 @@ def manifest(
     return {
         "schema": 1,
         "generator": f"multiep {__version__}",
-        "target": layout.target.name,
-        "platform": layout.target.platform.name,
-        "providers": [ep.name for ep in layout.target.providers],
+        "target": target.name,
+        "platform": target.platform.name,
+        "providers": [ep.name for ep in target.providers],
         **provenance,
-        "files": [
-            {
-                "path": file.path,
-                "role": file.rule.role,
-                "sha256": sha256_of(layout.runtime / file.path),
-                "size": (layout.runtime / file.path).stat().st_size,
-                "version": binary.version if (binary := inspection.files.get(file.path)) else None,
-                "license": file.rule.license,
-            }
-            for file in sorted(staged, key=lambda file: file.path)
-        ],
+        "files": sorted(files, key=lambda each: each["path"]),
         **({"vendor": vendor} if vendor else {}),
         "requires": inspected["requires"],
         "verified": {

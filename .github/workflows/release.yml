@@ -1,0 +1,53 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  tests:
+    uses: ./.github/workflows/tests.yml
+
+  runtimes:
+    needs: tests
+    uses: ./.github/workflows/build.yml
+    permissions:
+      contents: read
+      id-token: write
+      attestations: write
+    with:
+      runner: ${{ vars.BUILD_RUNNER }}
+
+  release:
+    needs: [tests, runtimes]
+    # A target that failed to build leaves the release a draft, for a person to decide.
+    if: ${{ !cancelled() && needs.tests.result == 'success' }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      DRAFT: ${{ needs.runtimes.result != 'success' }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/setup-python@v6
+        with: { python-version: "3.12" }
+      - name: Check the tag, and build multiep's own packages
+        run: |
+          pip install build .
+          test "$(multiep --version)" = "multiep ${GITHUB_REF_NAME#v}"
+          python -m build --outdir assets
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: packages-*
+          path: built
+      - name: Publish
+        run: |
+          mkdir -p built
+          find built -type f ! -name SHA256SUMS -exec mv {} assets/ \;
+          (cd assets && sha256sum -- *) > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes "--draft=$DRAFT" SHA256SUMS assets/*

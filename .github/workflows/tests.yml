@@ -1,0 +1,49 @@
+name: Tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  linux:
+    runs-on: ubuntu-24.04
+    container: debian:12 # the tests' rigs and the source pin are Debian's
+    env:
+      MULTIEP_CACHE: /tmp/multiep
+    steps:
+      - run: apt-get update && apt-get install --yes --no-install-recommends ca-certificates git python3 python3-venv zstd
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: actions/cache@v4
+        with:
+          path: /tmp/multiep/downloads
+          key: tests-${{ hashFiles('vendor-pins/**', 'scripts/real_packages.toml') }}
+          restore-keys: tests-
+      - run: .ci/run
+
+  others:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [windows-2022, macos-15]
+    runs-on: ${{ matrix.runner }}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/setup-python@v6
+        with: { python-version: "3.11" }
+      - run: pip install -e .
+      # The tests that need no rig of Debian's, and then the whole road with this system's own loader.
+      - run: nox -s tests -- tests/test_targets.py tests/test_pins.py tests/test_cache.py tests/test_inspect_packages.py
+      - run: nox -s "bundle-$TARGET" -- --format zip,nupkg
+        env:
+          TARGET: ${{ runner.os == 'Windows' && 'win-x64-dml' || 'osx-arm64-coreml' }}

@@ -1,0 +1,180 @@
+"""What is where in a NuGet package, and its metadata. The file itself is a zip."""
+
+import re
+import xml.etree.ElementTree as ET
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from multiep import console
+from multiep.package.archives import filled
+from multiep.package.members import Member
+from multiep.package.options import PackageOptions, normal_version
+from multiep.package.payload import Payload, as_json, entries_of
+from multiep.stage.layout import MANIFEST
+
+MANAGED = "Microsoft.ML.OnnxRuntime.Managed"
+GALLERY_LIMIT = 250 * 10**6
+_SUFFIXES: dict[str, str] = {"with-vendor": ".WithVendor", "symbols": ".Debug"}
+_LICENSE_LIST = "LICENSES.txt"
+_BROKEN_OFF_WINDOWS = "1.24.1"  # its managed half asks for "onnxruntime.dll" on every OS
+_PACKAGING = "http://schemas.openxmlformats.org/package/2006"
+
+
+@dataclass(frozen=True)
+class NuGetPackage:
+    payloads: Sequence[Payload]  # one for each runtime identifier
+    options: PackageOptions
+    is_first: bool  # the others of one run need ids of their own
+
+    @property
+    def base_id(self) -> str:
+        target = f".{self.payloads[0].target.name}" if len(self.payloads) == 1 else ""
+        return self.options.id or f"multiep.OnnxRuntime{target}"
+
+    @property
+    def id(self) -> str:
+        return self.base_id + ("" if self.is_first else _SUFFIXES[self.payloads[0].kind])
+
+    @property
+    def version(self) -> str:
+        return self.options.version or self.payloads[0].version
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.id}.{normal_version(self.version)}.nupkg"
+
+    def members(self) -> tuple[list[Member], dict[str, Any]]:
+        """Also gives the manifest as it is there."""
+        files: dict[str, Path | bytes] = {}
+        manifests = []
+        for payload in self.payloads:
+            places = {each["path"]: self._place(payload, each) for each in entries_of(payload.manifest)}
+            files |= {places[path]: source for path, source in payload.sources.items()}
+            manifests.append(payload.manifest_for(places))
+            if payload.version == _BROKEN_OFF_WINDOWS and payload.target.platform.os != "windows":
+                console.warn(f"{MANAGED} {payload.version} finds no native library off Windows; use a later release.")
+        manifest = manifests[0] if len(manifests) == 1 else _merged(manifests)
+        licenses = {each["path"]: each["license"] for each in entries_of(manifest) if each["role"] != "license"}
+        files |= {MANIFEST: as_json(manifest), **self._build_files()}
+        if is_mixed := set(licenses.values()) != {"MIT"}:
+            files[_LICENSE_LIST] = _license_list(licenses)
+        files[f"{self.id}.nuspec"] = self._nuspec(is_mixed)
+        files["_rels/.rels"] = _relationships(quote(f"/{self.id}.nuspec"))
+        # NuGet undoes percent escapes in the entries' names.
+        members = [Member(quote(name, safe="/()"), content) for name, content in sorted(files.items())]
+        return [*members, Member("[Content_Types].xml", _content_types([each.name for each in members]))], manifest
+
+    def _place(self, payload: Payload, entry: Mapping[str, Any]) -> str:
+        platform, path = payload.target.platform, entry["path"]
+        if entry["role"] == "license":
+            return path if len(self.payloads) == 1 else path.replace("licenses/", f"licenses/{platform.name}/", 1)
+        if entry["role"] in ("header", "import-library"):  # not under runtimes/, all of which .NET copies
+            return f"cpp/{platform.name}/{path}"
+        if ".framework/" in path:
+            return f"frameworks/{platform.name}/{path}"
+        # .NET probes for the name without a version, and keeps no sub-folders.
+        name = next((link for link, real in payload.links.items() if real == path), PurePosixPath(path).name)
+        return f"runtimes/{platform.name}/native/{name}"
+
+    def _build_files(self) -> dict[str, bytes]:
+        if self.payloads[0].kind == "symbols":
+            return {}
+        platforms = [each.target.platform for each in self.payloads]
+        cores = ";".join(f"runtimes/{each.name}/native/{each.library('onnxruntime')}" for each in platforms)
+        values = {"id": self.id, "name": "_" + re.sub(r"\W", "_", self.id, flags=re.ASCII), "cores": cores}
+        return {
+            f"{folder}/{self.id}.{kind}": filled(f"package.{kind}", **values)
+            for folder in ("build", "buildTransitive")
+            for kind in ("props", "targets")
+        }
+
+    def _nuspec(self, has_license_list: bool) -> bytes:
+        options, first = self.options, self.payloads[0]
+        what = "; ".join(
+            f"{each.target.platform.name} with {', '.join(ep.title for ep in each.target.providers)}"
+            for each in self.payloads
+        )
+        root = ET.Element("package", xmlns="http://schemas.microsoft.com/packaging/2013/05/nuspec.xsd")
+        metadata = ET.SubElement(root, "metadata")
+        texts = {
+            "id": self.id,
+            "version": self.version,
+            "authors": options.authors or "multiep",
+            "description": options.description
+            or f"ONNX Runtime {first.version} for {what}. Not published by Microsoft.",
+            "tags": "native onnx onnxruntime",
+            # Older clients know only this; the gallery insists on these two values.
+            "licenseUrl": "https://aka.ms/deprecateLicenseUrl"
+            if has_license_list
+            else "https://licenses.nuget.org/MIT",
+        }
+        for name, text in texts.items():
+            ET.SubElement(metadata, name).text = text
+        kind, text = ("file", _LICENSE_LIST) if has_license_list else ("expression", "MIT")
+        ET.SubElement(metadata, "license", type=kind).text = text
+        if options.repository:
+            ET.SubElement(metadata, "repository", type="git", url=options.repository)
+        groups = ET.SubElement(metadata, "dependencies")
+        ET.SubElement(groups, "group", targetFramework="native0.0")  # C++ projects want no managed half
+        needed = (self.base_id, self.version) if first.kind == "symbols" else (MANAGED, first.version)
+        ET.SubElement(ET.SubElement(groups, "group"), "dependency", id=needed[0], version=f"[{needed[1]}]")
+        return _xml(root)
+
+
+def warn_if_too_large(package: Path) -> None:
+    if package.stat().st_size <= GALLERY_LIMIT:
+        return
+    with zipfile.ZipFile(package) as archive:
+        largest = sorted(archive.infolist(), key=lambda each: -each.compress_size)[:5]
+    lines = "".join(f"\n  {console.megabytes(each.compress_size):>12}  {each.filename}" for each in largest)
+    console.warn(
+        f"{package.name} has {console.megabytes(package.stat().st_size)}, and nuget.org takes about "
+        f"{console.megabytes(GALLERY_LIMIT)}. Use another feed, one package a platform, or fewer --cuda-archs.{lines}"
+    )
+
+
+def _merged(manifests: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    shared = {key: manifests[0][key] for key in ("schema", "generator", "ort")}
+    targets = [
+        {key: value for key, value in each.items() if key not in ("schema", "generator", "files")} for each in manifests
+    ]
+    return {**shared, "targets": targets, "files": [entry for each in manifests for entry in entries_of(each)]}
+
+
+def _license_list(licenses: Mapping[str, str]) -> bytes:
+    lines = [
+        f"{path}: {name.removeprefix('LicenseRef-')}" for path, name in licenses.items() if "/include/" not in path
+    ]
+    return "\n".join(
+        ["The files of this package come under these licences. Their texts are in licenses/.", "", *lines, ""]
+    ).encode()
+
+
+def _relationships(nuspec: str) -> bytes:
+    root = ET.Element("Relationships", xmlns=f"{_PACKAGING}/relationships")
+    ET.SubElement(
+        root, "Relationship", Type="http://schemas.microsoft.com/packaging/2010/07/manifest", Target=nuspec, Id="R1"
+    )
+    return _xml(root)
+
+
+def _content_types(names: Sequence[str]) -> bytes:
+    root, plain = ET.Element("Types", xmlns=f"{_PACKAGING}/content-types"), "application/octet"
+    ET.SubElement(
+        root, "Default", Extension="rels", ContentType="application/vnd.openxmlformats-package.relationships+xml"
+    )
+    suffixes = {name: PurePosixPath(name).suffix[1:].lower() for name in names if name != "_rels/.rels"}
+    for suffix in sorted(set(suffixes.values()) - {""}):
+        ET.SubElement(root, "Default", Extension=suffix, ContentType=plain)
+    for name in (each for each, suffix in suffixes.items() if not suffix):
+        ET.SubElement(root, "Override", PartName=f"/{name}", ContentType=plain)
+    return _xml(root)
+
+
+def _xml(root: ET.Element) -> bytes:
+    ET.indent(root)
+    return bytes(ET.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -1,0 +1,131 @@
+"""Writes packages: each is reopened and inspected under a temporary name, and only then do all get their own."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from multiep import console
+from multiep.acquire.unpack import unpack
+from multiep.errors import CheckError
+from multiep.files import atomic, locked, remove, sha256_of, short_digest
+from multiep.inspect.audit import audit
+from multiep.inspect.criteria import Criteria
+from multiep.inspect.views.text import findings_lines
+from multiep.package.archives import archive_members, write_7z, write_tar
+from multiep.package.members import Member
+from multiep.package.nuget import NuGetPackage, warn_if_too_large
+from multiep.package.options import GITHUB_LIMIT, PackageOptions, timestamp
+from multiep.package.payload import Payload
+from multiep.package.sbom import sbom
+from multiep.package.zipwriter import write_zip
+from multiep.paths import cache_root
+
+SUMS = "SHA256SUMS"
+_WRITERS = {"zip": write_zip, "nupkg": write_zip, "tar.gz": write_tar, "7z": write_7z}
+_SCRATCH = ".multiep-packing"
+
+
+@dataclass(frozen=True)
+class _Planned:
+    name: str
+    format: str
+    members: Sequence[Member]
+    manifest: Mapping[str, Any]
+    payloads: Sequence[Payload]
+
+
+def write_packages(
+    folder: Path, payloads: Sequence[Payload], formats: Sequence[str], options: PackageOptions, criteria: Criteria
+) -> list[Path]:
+    """Gives the packages, or their volumes. The SBOMs and the checksums are beside them."""
+    scratch, packages = folder / _SCRATCH, []
+    sums: dict[str, str] = {}
+    names: list[str] = []
+    with locked(cache_root() / "locks" / short_digest(folder.resolve())):
+        remove(scratch)
+        scratch.mkdir(parents=True)
+        try:
+            for planned in _planned(payloads, formats, options):
+                console.step(f"Packing {planned.name}")
+                path, names = scratch / planned.name, [*names, planned.name]
+                _WRITERS[planned.format](path, planned.members, timestamp())
+                _verify(path, planned, criteria)
+                whole, bill = sha256_of(path), scratch / f"{planned.name}.cdx.json"
+                bill.write_text(
+                    sbom(planned.name, whole, planned.manifest, timestamp()), encoding="utf-8", newline="\n"
+                )
+                parts = _volumes(path, options.volume_size or GITHUB_LIMIT - 1)
+                sums |= {each.name: whole if each == path else sha256_of(each) for each in (*parts, bill)}
+                packages += [folder / each.name for each in parts]
+            _publish(scratch, folder, sums, names)
+        finally:
+            remove(scratch)
+    return packages
+
+
+def _planned(payloads: Sequence[Payload], formats: Sequence[str], options: PackageOptions) -> Iterator[_Planned]:
+    for kind in dict.fromkeys(each.kind for each in payloads):
+        alike = [each for each in payloads if each.kind == kind]
+        for name in formats:
+            if name == "nupkg":
+                package = NuGetPackage(alike, options, is_first=kind == payloads[0].kind)
+                yield _Planned(package.file_name, name, *package.members(), alike)
+                continue
+            for payload in alike:
+                members, manifest = archive_members(payload, with_links=name != "zip")
+                yield _Planned(f"{payload.name}.{name}", name, members, manifest, [payload])
+
+
+def _verify(path: Path, planned: _Planned, criteria: Criteria) -> None:
+    """Its manifest is inside, so this also proves that each file came through whole."""
+    if planned.payloads[0].kind == "symbols":
+        with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
+            return unpack(path, Path(scratch))
+    target = planned.payloads[0].target if len(planned.payloads) == 1 else None
+    inspection = audit(path, replace(criteria, target=target, search_paths=()))
+    if errors := [each for each in inspection.findings if each.severity == "error"]:
+        message = "\n".join([f"{path.name} fails the inspection, so nothing was packaged:", *findings_lines(errors)])
+        raise CheckError(message, "To accept a finding, add --ignore CODE.")
+    return warn_if_too_large(path) if planned.format == "nupkg" else None
+
+
+def _volumes(path: Path, size: int) -> list[Path]:
+    """Plain pieces, which `cat` joins and 7-Zip opens. They are cut from the end, so little more room is needed."""
+    if path.stat().st_size <= size or path.suffix == ".nupkg":
+        return [path]
+    starts = range(0, path.stat().st_size, size)
+    volumes = [path.with_name(f"{path.name}.{index:03}") for index in range(1, len(starts) + 1)]
+    with path.open("r+b") as whole:
+        for start, volume in list(zip(starts, volumes, strict=True))[:0:-1]:
+            whole.seek(start)
+            with volume.open("wb") as part:
+                shutil.copyfileobj(whole, part, 1 << 20)
+            whole.truncate(start)
+    path.rename(volumes[0])
+    console.step(f"  Split into {len(volumes)} volumes. Join them in order, or open the first with 7-Zip.")
+    return volumes
+
+
+def _publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequence[str]) -> None:
+    """The folder may hold others' packages. Their checksums stay, and only our own outdated volumes go."""
+    earlier = (folder / SUMS).read_text(encoding="utf-8", errors="replace") if (folder / SUMS).is_file() else ""
+    kept, outdated = [], []
+    for line in earlier.splitlines():
+        checksum, name = line[:64], line[66:]
+        is_ours = name in packages or (name.rpartition(".")[0] in packages and name.rpartition(".")[2].isdigit())
+        if name not in sums and is_ours and (folder / name).is_file() and sha256_of(folder / name) == checksum:
+            outdated.append(folder / name)
+        elif name not in sums:
+            kept.append(line)
+    with atomic(folder / SUMS) as listing:
+        lines = [*kept, *(f"{checksum}  {name}" for name, checksum in sums.items())]
+        listing.write_text(
+            "".join(f"{each}\n" for each in sorted(lines, key=lambda each: each[66:])), encoding="utf-8", newline="\n"
+        )
+        for name in sums:
+            (scratch / name).replace(folder / name)
+    for path in outdated:
+        path.unlink()
