@@ -25,6 +25,7 @@ EP = ExecutionProvider(
         VendorRuntime(
             "ROCm",
             r"lib(migraphx|amdhip|hip(rtc|blas|fft)|roc(blas|fft|solver|m_|profiler)|miopen|hsa-runtime|amd_comgr).*",
+            is_packaged=False,
             release_of=lambda name: name.major if name.stem == "amdhip64" else None,
         ),
     ),

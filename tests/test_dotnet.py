@@ -85,7 +85,9 @@ def test_the_manuals_program_runs_directly_and_through_a_library_and_is_publishe
     project("indirect", '<ProjectReference Include="../library/library.csproj"/>')
     assert EXPECTED in dotnet("run", "--project", "indirect", "--", Path("m.onnx").resolve())
     dotnet("publish", "indirect", "-r", "win-x64", "--self-contained", "false", "-o", "published")
-    assert {"onnxruntime.dll", "DirectML.dll", "Microsoft.ML.OnnxRuntime.dll"} < set(os.listdir("published"))
+    assert {"onnxruntime.dll", "DirectML.dll", "Microsoft.ML.OnnxRuntime.dll"} < {
+        path.name for path in Path("published").iterdir()
+    }
     assert found("published", target="win-x64-dml", self_contained=True) == []
 
 
@@ -113,7 +115,8 @@ def test_msbuild_gives_framework_and_cpp_projects_the_dlls(dotnet, file, setting
     """Their SDKs exist on Windows only, so these projects have just the properties that those would set."""
     zipfile.ZipFile(next(Path("feed").glob("Soci*.nupkg"))).extractall("ours")
     imports = "".join(f'<Import Project="ours/build/*.{kind}"/>' for kind in ("props", "targets"))
-    targets = f'<Target Name="PrepareForBuild"/><Target Name="CoreCompile" DependsOnTargets="PrepareForBuild"><Message Importance="high" Text="@({item})"/></Target>'
+    targets = '<Target Name="PrepareForBuild"/><Target Name="CoreCompile" DependsOnTargets="PrepareForBuild">'
+    targets += f'<Message Importance="high" Text="@({item})"/></Target>'
 
     def build(*words, items="", succeeds=True):
         Path(file).write_text(

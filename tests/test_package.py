@@ -75,7 +75,7 @@ def test_real_tools_accept_every_format_and_the_core_is_there_once(cli, small):
         assert (folder / "licenses/ThirdPartyNotices.txt").read_text() == "ThirdPartyNotices.txt"
     assert [name for name in names(zipped) if ".so" in name] == [f"{top}/libonnxruntime.so.1"]
     assert [name for name in names(nupkg) if ".so" in name] == ["runtimes/linux-x64/native/libonnxruntime.so"]
-    assert ok("sha256sum", "--check", "SHA256SUMS", cwd="out").count("OK") == 8 == len(os.listdir("out")) - 1
+    assert ok("sha256sum", "--check", "SHA256SUMS", cwd="out").count("OK") == 8 == len(list(Path("out").iterdir())) - 1
 
     for package in result.json["packages"]:
         text = Path(f"{package}.cdx.json").read_text()
@@ -284,7 +284,8 @@ def test_cmake_and_pkg_config_find_a_moved_archive(cli, source, tmp_path):
 
     tools = tool_folders(api.plan("linux-x64"), PinStore(), Cache(cache_root()))
     environment = {**os.environ, "PATH": os.pathsep.join([*map(str, tools), os.environ["PATH"]])}
-    project = "cmake_minimum_required(VERSION 3.20)\nproject(a CXX)\nfind_package(onnxruntime {} REQUIRED)\nadd_executable(a main.cc)\n"
+    project = "cmake_minimum_required(VERSION 3.20)\nproject(a CXX)\nfind_package(onnxruntime {} REQUIRED)\n"
+    project += "add_executable(a main.cc)\n"
     for version, is_found in (("1.27", False), ("1.21", True)):
         Path("CMakeLists.txt").write_text(project.format(version) + "target_link_libraries(a onnxruntime::onnxruntime)")
         done = run("cmake", "-GNinja", "-B", "b", f"-DCMAKE_PREFIX_PATH={moved}", env=environment)

@@ -21,6 +21,8 @@ from multiep.pins.store import STACK, PinStore
         ("--gpu 70 --driver 560 --eps cuda", "cu12", "cu12 runs on SM 70"),
         ("--gpu 86 --driver 470.82", "cu11", "470.82 stops at CUDA 11.4"),
         ("--gpu 86 --driver 527.41 --os windows", "cu11", "needs driver 528.33"),
+        ("--gpu 86 --driver 12.0 --os windows", "cu12", "cu12 runs"),
+        ("--gpu 86 --driver 580 --ort 1.27.0", "cu12", "1.27.0 has no published provider for cu12"),
         ("--gpu 35 --driver 470", "cu11", "its cuDNN 8.9.4.25 supports SM 50 to 90"),
         ("--gpu 86,61 --driver 560", "cu11", "cu11 runs on SM 61"),
         ("--gpu 35,120", "cu12", "No stack serves all"),

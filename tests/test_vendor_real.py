@@ -96,6 +96,13 @@ def test_fetch_needs_no_acceptance_for_these(cli, name, platform, library):
 
 
 @pytest.mark.network
+def test_fetched_openvino_suits_the_published_provider(cli, libraries):
+    folder = libraries("linux-x64-openvino", "1.24.1")
+    assert cli("fetch", "openvino", "--platform", "linux-x64", "--out", folder).code == 0
+    assert found(folder, self_contained=True) == []
+
+
+@pytest.mark.network
 def test_fetch_covers_what_the_published_providers_import():
     imported = {
         want.stem

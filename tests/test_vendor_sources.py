@@ -120,7 +120,7 @@ def test_redistributables_by_need_with_dropped_connections(fetch, origin, redist
     assert (fetch(*redist).code, len(origin.ranges)) == (0, requests)
     assert (fetch(*redist, "--vendor-library", "cuSPARSE").code, len(origin.ranges)) == (0, requests + 1)
     assert "cusparse64_12.dll" in libraries()
-    assert (fetch(*redist, "--offline").code, libraries()) == (0, FOR_CUDA)
+    assert (fetch(*redist, "--offline").code, libraries()) == (0, sorted([*FOR_CUDA, "cusparse64_12.dll"]))
 
 
 @pytest.mark.parametrize(
@@ -258,9 +258,7 @@ def test_an_older_tensorrt_archive_for_linux_with_one_resource(fetch, origin, tm
     Path("pins/tensorrt").mkdir(parents=True)
     head, parts = pin[: pin.index("[[files]]")], pin[pin.index("[parts") :]
     Path("pins/tensorrt/10.9.0.34.toml").write_text(f'{head}[[files]]\nplatforms = ["linux-x64"]\n{listed}\n{parts}')
-    Path("pins/cuda").mkdir()
-    cuda = (ROOT / "vendor-pins/cuda/12.8.1.toml").read_text()
-    Path("pins/cuda/12.8.1.toml").write_text(cuda[: cuda.index("[parts.libcublas]")])  # no NVRTC to download
+    compile_library(tmp_path / "cuda/lib64/libnvrtc.so.12")
     Path("multiep.toml").write_text('pin-folders = ["pins"]\n[defaults]\nvendor-sources = ["installed=cuda", "wheels"]')
     result = fetch("--eps", "tensorrt", "--tensorrt-version", "10.9", "--gpu", "86", platform="linux-x64")
     assert (result.code, "one builder resource for all GPUs" in result.err) == (0, True), result.err
@@ -270,4 +268,48 @@ def test_an_older_tensorrt_archive_for_linux_with_one_resource(fetch, origin, tm
         "libnvinfer_builder_resource.so.10.9.0",
         "libnvinfer_plugin.so.10",
         "libnvonnxparser.so.10",
+        "libnvrtc.so.12",
     ]
+
+
+def test_what_was_there_before_is_never_removed(fetch, dlls):
+    write("out", [*FOR_CUDA, *TENSORRT, *RESOURCES], dlls)
+    before = libraries()
+    for words in (["--eps", "cuda,tensorrt"], ["--eps", "tensorrt", "--gpu", "86"], ["--vendor-layout", "companion"]):
+        assert fetch("--vendor-source", "installed=out", *words).code == 0
+        assert set(before) <= set(libraries())
+
+
+def test_a_second_runtime_joins_the_first(fetch, dlls):
+    write("toolkit", [*FOR_CUDA, "DirectML.dll"], dlls)
+    assert [fetch("--vendor-source", "installed=toolkit", stack=name).code for name in ("cu12", "directml")] == [0, 0]
+    assert (libraries(), found("out")) == (sorted([*FOR_CUDA, "DirectML.dll"]), [])
+    assert "docs.nvidia.com" in Path("out/licenses/cuda/TERMS.txt").read_text()
+
+
+def test_only_the_stacks_own_release_is_taken_from_a_folder_of_several(fetch, dlls):
+    write("toolkit", [*FOR_CUDA, "cudart64_110.dll", "cudnn64_8.dll"], dlls)
+    assert (fetch("--vendor-source", "installed=toolkit").code, libraries()) == (0, FOR_CUDA)
+    result = fetch("--vendor-source", "installed=toolkit", stack="cu11")
+    assert (result.code, "cublas, for cu11" in result.err) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("gone", "says"), [(NVRTC, "nvrtc, for"), (RESOURCES[:1], "resource_ptx, for"), (RESOURCES, "resource_ptx, for")]
+)
+def test_tensorrt_is_incomplete_without_these(fetch, dlls, gone, says):
+    write("toolkit", {*FOR_CUDA, *TENSORRT, *RESOURCES} - set(gone), dlls)
+    result = fetch("--vendor-source", "installed=toolkit", "--eps", "tensorrt", "--gpu", "86")
+    assert (result.code, says in result.err) == (3, True)
+
+
+def test_what_no_source_has_is_said_before_any_download(fetch):
+    result = fetch("--eps", "cuda,tensorrt", platform="linux-arm64")
+    assert (result.code, "nvinfer, for cu12" in result.err, cache_root().exists()) == (3, True, False)
+
+
+def test_a_pin_without_packages_is_refused(fetch):
+    Path("pins/cudnn").mkdir(parents=True)
+    Path("pins/cudnn/9.8.0.87.toml").write_text('schema = 1\ntitle = "cuDNN"\nlicense = "LicenseRef-NVIDIA-cuDNN"')
+    Path("multiep.toml").write_text('pin-folders = ["pins"]')
+    assert "cudnn/9.8.0.87 has no [parts]" in fetch().err

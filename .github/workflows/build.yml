@@ -135,7 +135,7 @@ jobs:
         with:
           name: logs-${{ matrix.target }}
           path: |
-            build/*/*.log
+            build/*/logs/
             build/*/*/CMakeCache.txt
             build/*/*/CMakeFiles/CMakeConfigureLog.yaml
 

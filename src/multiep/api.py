@@ -190,6 +190,7 @@ def stack(
         machine=replace(machine, driver=known or machine.driver),
         os=os or detect_host().os,
         tensorrt=not names or "tensorrt" in names,
+        ort=ort,
         ort_version=None if ort is None else pins.ort(ort).version,
     )
     return choose_stack(question, pins, gpu_stack)

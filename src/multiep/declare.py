@@ -145,6 +145,7 @@ class VendorRuntime:
     lockstep: tuple[str, ...] = ()  # each a set whose members must have one and the same version
     borrowed: str = ""  # third parties' libraries, which do not show that the runtime is there
     loads: tuple[RunTimeLoad, ...] = ()
+    is_packaged: bool = True  # False: only its installer supplies it, so it stays a stated requirement
     sdk: Sdk | None = field(default=None, compare=False)
 
     @property

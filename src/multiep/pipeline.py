@@ -33,7 +33,6 @@ from multiep.stage.publish import check_destination, fresh_output
 from multiep.stage.vendor import add_vendor_libraries
 from multiep.target import Target
 from multiep.vendor.order import Order
-from multiep.vendor.sources.archives import Carried, Wheels
 
 
 @dataclass(frozen=True)
@@ -104,11 +103,7 @@ def run_bundle(plan: BundlePlan, delivery: Delivery, cache: Cache) -> Outcome:
     if plan.combination:
         console.warn(plan.combination.caveat)
     if delivery.order and plan.package.carries:
-        carried = Carried(cache, plan.package.download, plan.package.carries)
-        sources = [
-            each for source in delivery.order.sources for each in [carried] * isinstance(source, Wheels) + [source]
-        ]
-        delivery = replace(delivery, order=replace(delivery.order, sources=sources))
+        delivery = replace(delivery, order=delivery.order.with_carrier(plan.package, cache))
     cache.root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="unpack-", dir=cache.root) as scratch:
         binaries = texts = _published_libraries(plan, libraries, Path(scratch), cache)

@@ -1,6 +1,7 @@
 """The one cache that every download goes through."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,16 @@ class Cache:
                 raise ToolError(error.message, f"{error.fix}\n{by_hand}".strip()) from error
             return path
 
+    def size_of(self, download: Download) -> int | None:
+        """The pin's, the cached file's, or what the server says."""
+        if download.size or download.origin != "url":
+            return download.size
+        if self.path_of(download).is_file():
+            return self.path_of(download).stat().st_size
+        from multiep.acquire import http
+
+        return None if self.offline else http.size_of(download.location)
+
     def index(self, address: str) -> tuple[Any, str | None]:
         """A JSON listing that never changes, and the address of its next page."""
         path = self._index_path(address)
@@ -84,7 +95,9 @@ class Cache:
             raise ToolError(f"{record} is damaged.", "Delete it; the next download is recorded anew.") from error
 
     def remember(self, subject: str, value: str) -> None:
-        write_json(self.record_of(subject), {"schema": 1, "subject": subject, "value": value})
+        write_json(
+            self.record_of(subject), {"schema": 1, "subject": re.sub(r"//[^/@]*@", "//", subject), "value": value}
+        )
         console.step(f"  Recorded {value} in {self.record_of(subject)}")
 
     def record_of(self, subject: str) -> Path:

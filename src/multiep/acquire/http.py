@@ -28,6 +28,15 @@ def hub_address() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
+def size_of(url: str) -> int | None:
+    """None on any failure, which the download itself will explain."""
+    try:
+        response = requests.head(url, allow_redirects=True, timeout=_TIMEOUT[0])
+        return int(response.headers["Content-Length"]) if response.ok else None
+    except (requests.RequestException, KeyError, ValueError):
+        return None
+
+
 def listing(url: str, scratch: Path) -> tuple[Any, str | None]:
     """Parsed JSON, and the address of its next page."""
     scratch.unlink(missing_ok=True)
@@ -69,7 +78,7 @@ def _attempt(url: str, partial: Path) -> str | None:
     have = _size(partial)
     headers = {"User-Agent": f"multiep/{__version__}", "Accept-Encoding": "identity"}
     # requests drops it again when it is redirected to another host.
-    if (token := os.environ.get("HF_TOKEN", "").strip()) and url.startswith(f"{hub_address()}/"):
+    if (token := "".join(os.environ.get("HF_TOKEN", "").split())) and url.startswith(f"{hub_address()}/"):
         headers["Authorization"] = f"Bearer {token}"
     if have:
         headers["Range"] = f"bytes={have}-"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from multiep.errors import UsageError
-from multiep.nvidia.support import driver_for_cuda, gpu_names
+from multiep.nvidia.support import driver_floor, driver_for_cuda, gpu_names
 
 Coverage: TypeAlias = Literal["sass", "ptx"]
 
@@ -30,7 +30,8 @@ def parse_driver(text: str) -> str:
     if re.fullmatch(r"[1-9]\d\d(\.\d{1,3}){0,2}", given, re.ASCII):
         return given
     if re.fullmatch(r"1\d\.\d", given, re.ASCII) and (driver := driver_for_cuda(given)):
-        return driver
+        # A major version's first driver has a higher number on Windows.
+        return max(driver, (driver_floor(given, "windows") or "").partition(".")[0])
     raise UsageError(f"'{text}' is not an NVIDIA driver version.", "Write it as nvidia-smi does, like 570.86.15.")
 
 

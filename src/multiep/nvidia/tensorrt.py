@@ -31,10 +31,8 @@ def may_serve(stem: str, gpus: Collection[int]) -> bool:
 def choose_resources(stems: Collection[str], gpus: Collection[int]) -> tuple[list[str], list[str]]:
     """Those to ship, and what the user should know of the choice."""
     split = split_resources(stems)
-    if not stems:
-        return [], ["this TensorRT has no builder resource for those GPUs, so it can only run built engines."]
     if not split:
-        return list(stems), ["this TensorRT has one builder resource for all GPUs."] * bool(gpus)
+        return list(stems), ["this TensorRT has one builder resource for all GPUs."] * bool(gpus and stems)
     if not gpus:
         return list(stems), ["all of TensorRT's builder resources are taken; --gpu takes only those for your GPUs."]
     served = {sm: resource_for(sm, split) for sm in gpus}

@@ -37,7 +37,7 @@ class NuGetPackage:
 
     @property
     def id(self) -> str:
-        return self.base_id + ("" if self.is_first else _SUFFIXES[self.payloads[0].kind])
+        return self.base_id if self.is_first else f"{self.base_id}{_SUFFIXES[self.payloads[0].kind]}"
 
     @property
     def version(self) -> str:
@@ -69,7 +69,7 @@ class NuGetPackage:
         return [*members, Member("[Content_Types].xml", _content_types([each.name for each in members]))], manifest
 
     def _place(self, payload: Payload, entry: Mapping[str, Any]) -> str:
-        platform, path = payload.target.platform, entry["path"]
+        platform, path = payload.target.platform, str(entry["path"])
         if entry["role"] == "license":
             return path if len(self.payloads) == 1 else path.replace("licenses/", f"licenses/{platform.name}/", 1)
         if entry["role"] in ("header", "import-library"):  # not under runtimes/, all of which .NET copies

@@ -131,6 +131,7 @@ class Part(Table, frozen=True):
     libraries: str  # a regular expression for their stems
     version: Version | None = None
     also: tuple[str, ...] = ()  # stems of other parts' libraries that these open at run time
+    needs: tuple[str, ...] = ()  # the same, where they cannot do without
     optional: str = ""  # a regular expression for stems that ship with it though nothing asks for them
     wheels: tuple[Wheel, ...] = ()
 

@@ -34,9 +34,9 @@ def add_vendor_libraries(layout: Layout, own: Inspection, order: Order, cache: C
 
 
 def _suppliable(binary: Binary, order: Order) -> list[Want]:
-    """Not those of a runtime such as ROCm, whose pin has no packages: that stays a stated requirement."""
+    """Not those of a runtime such as ROCm, which stays a stated requirement."""
     runtimes = ((want, getattr(supplier_of(want.name, binary.format), "runtime", None)) for want in wants_of(binary))
-    return [want for want, runtime in runtimes if runtime and (pin := order.pins.get(runtime.pin)) and pin.parts]
+    return [want for want, runtime in runtimes if runtime and runtime.pin in order.pins]
 
 
 def _searches(binary: Binary, folders: list[str]) -> bool:
