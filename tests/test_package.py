@@ -24,6 +24,7 @@ from multiep.paths import cache_root
 from multiep.pins.store import PinStore
 from multiep.smoke import model
 
+NOTICES = "Third party software notices of Microsoft"
 ALL = "zip,tar.gz,7z,nupkg"
 CORE = 'const char *release = "1.26.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 PROGRAM = """
@@ -43,8 +44,8 @@ int main(int, char **argv) {
 
 
 def with_texts(folder):
-    for name in ("LICENSE", "ThirdPartyNotices.txt"):
-        (folder / name).write_text(name)
+    (folder / "LICENSE").write_text("MIT License, Microsoft")
+    (folder / "ThirdPartyNotices.txt").write_text(NOTICES)
     return folder
 
 
@@ -72,7 +73,7 @@ def test_real_tools_accept_every_format_and_the_core_is_there_once(cli, small):
     for folder in (Path(top), Path("7", top)):
         assert (folder / "libonnxruntime.so").readlink() == Path("libonnxruntime.so.1")
         assert os.access(folder / "libonnxruntime.so.1", os.X_OK)
-        assert (folder / "licenses/ThirdPartyNotices.txt").read_text() == "ThirdPartyNotices.txt"
+        assert (folder / "licenses/ThirdPartyNotices.txt").read_text() == NOTICES
     assert [name for name in names(zipped) if ".so" in name] == [f"{top}/libonnxruntime.so.1"]
     assert [name for name in names(nupkg) if ".so" in name] == ["runtimes/linux-x64/native/libonnxruntime.so"]
     assert ok("sha256sum", "--check", "SHA256SUMS", cwd="out").count("OK") == 8 == len(list(Path("out").iterdir())) - 1
@@ -251,7 +252,8 @@ def test_vendor_files_symbols_and_the_gallerys_limit(cli, tmp_path, monkeypatch)
     assert "MB  runtimes/win-x64/native/DirectML.dll" in result.err
     assert "licenses/ThirdPartyNotices.txt" in names(result.json["packages"][0])  # from the pin's own package
     assert cli(*words, "--with-vendor").code == 2
-    assert "cudart64_12.dll" in native(*cli(*words, "--with-vendor", "--accept-license", "nvidia").json["packages"])
+    (with_vendor,) = cli(*words, "--with-vendor", "--accept-license", "nvidia").json["packages"]
+    assert ("cudart64_12.dll" in native(with_vendor), ".WithVendor." in with_vendor) == (True, True)
     rewrite(folder / "DirectML.dll", b"")
     assert "DirectML.dll cannot load" in cli(*words).err
 
@@ -303,3 +305,24 @@ def test_cmake_and_pkg_config_find_a_moved_archive(cli, source, tmp_path):
     )
     ok("g++", "main.cc", *flags.split(), f"-Wl,-rpath,{moved}")
     assert ok("./a.out", "m.onnx") == expected
+
+
+def test_an_applications_own_terms_keys_and_headers_stay_out(cli, small):
+    private = ["LICENSE.txt", "license.key", "include/acme/secret_key_provider.h"]
+    for name in [*private, "include/onnxruntime_c_api.h"]:
+        (small / name).parent.mkdir(parents=True, exist_ok=True)
+        (small / name).write_text("Acme's own" if name in private else "")
+    out = small.parent / "private"
+    cli("package", str(small), "--target", "linux-x64", "--format", "zip", "--out", str(out))
+    with zipfile.ZipFile(next(out.glob("*.zip"))) as archive:
+        assert any(name.endswith("onnxruntime_c_api.h") for name in archive.namelist())
+        assert not [name for name in archive.namelist() if b"Acme's own" in archive.read(name)]
+
+
+def test_a_users_checksum_list_is_kept_or_refused(cli, small, tmp_path):
+    words, sums = ("package", small, "--target", "linux-x64", "--out", tmp_path), tmp_path / "SHA256SUMS"
+    line = f"{'0' * 64}  café.zip\n"
+    sums.write_bytes(line.encode("utf-16"))
+    assert (cli(*words).code, sums.read_bytes()) == (2, line.encode("utf-16"))
+    sums.write_bytes(line.encode("latin-1"))
+    assert (cli(*words).code, line.encode("latin-1") in sums.read_bytes()) == (0, True)

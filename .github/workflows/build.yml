@@ -141,13 +141,14 @@ jobs:
 
       - name: Inspect what is to be published
         run: multiep inspect "outputs/$TARGET/packages" --target "$TARGET"
-      - name: Attest its provenance
-        uses: actions/attest-build-provenance@v3
-        with:
-          subject-checksums: outputs/${{ matrix.target }}/packages/SHA256SUMS
       - uses: actions/upload-artifact@v4
         with:
           name: packages-${{ matrix.target }}
           path: outputs/${{ matrix.target }}/packages/
           compression-level: 0
           if-no-files-found: error
+      # After the upload, so that a failure here does not lose the build.
+      - name: Attest its provenance
+        uses: actions/attest-build-provenance@v3
+        with:
+          subject-checksums: outputs/${{ matrix.target }}/packages/SHA256SUMS

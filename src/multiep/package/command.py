@@ -109,7 +109,8 @@ def _payload(found: Found, target: Target, terms: Mapping[str, str], scratch: Pa
         "directml.dll": "LicenseRef-Microsoft-DirectML"
     }
     files = dict(found.others)
-    if not any(role == "license" for _, role in files.values()):
+    # The licence and the notices: a folder with only one of them is not enough.
+    if len({"notices" in name.lower() for name, (_, role) in files.items() if role == "license"}) < 2:
         files |= {
             f"licenses/{path.name}": (path, "license")
             for path in _licenses(found.version, target, scratch.with_name("texts"), packing)

@@ -19,8 +19,9 @@ from multiep.inspect.scene import Scene, ep_of
 from multiep.inspect.suppliers import runtime_of, supplier_of
 from multiep.stage.layout import MANIFEST, METADATA, RUNTIME
 from multiep.target import Target
-from multiep.vendor.sources.base import is_license
 
+_ORT_HEADER = re.compile(r"onnxruntime_.*|.*_provider_(factory|options)\.h|provider_options\.h")
+_TEXT_NAME = re.compile(r"(?i)(licen[cs]e|third.?party.?notices)(\.(txt|md))?")
 _COMPANION = re.compile(r"(cuda|trt)_v\d+")
 _PROVENANCE = (
     "origin",
@@ -155,9 +156,7 @@ def _others(core: Binary, places: Sequence[Path]) -> Iterator[tuple[str, tuple[P
     includes = (each / "include" for each in places if any((each / "include").rglob("onnxruntime_c_api.h")))
     if include := next(includes, None):
         headers = (
-            path
-            for path in walk_files(include)
-            if path.is_file() and re.search("onnxruntime|provider", path.relative_to(include).as_posix())
+            path for path in walk_files(include) if path.is_file() and _is_orts_header(path.relative_to(include))
         )
         yield from ((f"include/{path.relative_to(include).as_posix()}", (path, "header")) for path in headers)
     if core.format == "pe" and (
@@ -169,10 +168,24 @@ def _others(core: Binary, places: Sequence[Path]) -> Iterator[tuple[str, tuple[P
             path
             for pattern in ("*", "licenses/*")
             for path in sorted(place.glob(pattern))
-            if path.is_file() and is_license(path.name)
+            if path.is_file() and _is_orts_text(path)
         ]:
             yield from ((f"licenses/{path.name}", (path, "license")) for path in texts)
             return
+
+
+def _is_orts_header(path: Path) -> bool:
+    """An install prefix holds other projects' headers too."""
+    return path.parts[0] in ("onnxruntime", "core") or (len(path.parts) == 1 and bool(_ORT_HEADER.fullmatch(path.name)))
+
+
+def _is_orts_text(path: Path) -> bool:
+    """An application's folder has terms and licence keys of its own, which must not ship as ORT's."""
+    if not _TEXT_NAME.fullmatch(path.name):
+        return False
+    with path.open("rb") as file:
+        start = file.read(2000).lower()
+    return b"microsoft" in start and (b"mit license" in start or b"third party software notices" in start)
 
 
 def _earlier(candidates: Sequence[Path], core: Binary) -> dict[str, Any]:

@@ -28,16 +28,22 @@ _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
 class NuGetPackage:
     payloads: Sequence[Payload]  # one for each runtime identifier
     options: PackageOptions
-    is_first: bool  # the others of one run need ids of their own
+    main: Sequence[Payload]  # those of the run's first package, after which the others are named
 
     @property
     def base_id(self) -> str:
-        target = f".{self.payloads[0].target.name}" if len(self.payloads) == 1 else ""
+        target = f".{self.main[0].target.name}" if len(self.main) == 1 else ""
         return self.options.id or f"multiep.OnnxRuntime{target}"
 
     @property
+    def main_id(self) -> str:
+        """The default id must never mean two contents, one of them with vendor files."""
+        return self.options.id or f"{self.base_id}{_SUFFIXES.get(self.main[0].kind, '')}"
+
+    @property
     def id(self) -> str:
-        return self.base_id if self.is_first else f"{self.base_id}{_SUFFIXES[self.payloads[0].kind]}"
+        kind = self.payloads[0].kind
+        return self.main_id if kind == self.main[0].kind else f"{self.base_id}{_SUFFIXES[kind]}"
 
     @property
     def version(self) -> str:
@@ -120,7 +126,7 @@ class NuGetPackage:
             ET.SubElement(metadata, "repository", type="git", url=options.repository)
         groups = ET.SubElement(metadata, "dependencies")
         ET.SubElement(groups, "group", targetFramework="native0.0")  # C++ projects want no managed half
-        needed = (self.base_id, self.version) if first.kind == "symbols" else (MANAGED, first.version)
+        needed = (self.main_id, self.version) if first.kind == "symbols" else (MANAGED, first.version)
         ET.SubElement(ET.SubElement(groups, "group"), "dependency", id=needed[0], version=f"[{needed[1]}]")
         return _xml(root)
 

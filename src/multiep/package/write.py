@@ -9,7 +9,7 @@ from typing import Any
 
 from multiep import console
 from multiep.acquire.unpack import unpack
-from multiep.errors import CheckError
+from multiep.errors import CheckError, UsageError
 from multiep.files import atomic, locked, remove, sha256_of, short_digest
 from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
@@ -71,7 +71,7 @@ def _planned(payloads: Sequence[Payload], formats: Sequence[str], options: Packa
         alike = [each for each in payloads if each.kind == kind]
         for name in formats:
             if name == "nupkg":
-                package = NuGetPackage(alike, options, is_first=kind == payloads[0].kind)
+                package = NuGetPackage(alike, options, [each for each in payloads if each.kind == payloads[0].kind])
                 yield _Planned(package.file_name, name, *package.members(), alike)
                 continue
             for payload in alike:
@@ -111,7 +111,11 @@ def _volumes(path: Path, size: int) -> list[Path]:
 
 def _publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequence[str]) -> None:
     """The folder may hold others' packages. Their checksums stay, and only our own outdated volumes go."""
-    earlier = (folder / SUMS).read_text(encoding="utf-8", errors="replace") if (folder / SUMS).is_file() else ""
+    earlier = (folder / SUMS).read_text("utf-8", "surrogateescape") if (folder / SUMS).is_file() else ""
+    if "\0" in earlier:
+        raise UsageError(f"{folder / SUMS} is not UTF-8 text.", "Save it as UTF-8, or choose another --out.")
+    if taken := next((folder / name for name in sums if (folder / name).is_dir()), None):
+        raise UsageError(f"{taken} is a folder, where a package is to go.", "Move it, or choose another --out.")
     kept, outdated = [], []
     for line in earlier.splitlines():
         checksum, name = line[:64], line[66:]
@@ -123,7 +127,10 @@ def _publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Seq
     with atomic(folder / SUMS) as listing:
         lines = [*kept, *(f"{checksum}  {name}" for name, checksum in sums.items())]
         listing.write_text(
-            "".join(f"{each}\n" for each in sorted(lines, key=lambda each: each[66:])), encoding="utf-8", newline="\n"
+            "".join(f"{each}\n" for each in sorted(lines, key=lambda each: each[66:])),
+            encoding="utf-8",
+            errors="surrogateescape",
+            newline="\n",
         )
         for name in sums:
             (scratch / name).replace(folder / name)
