@@ -56,6 +56,7 @@ def test_nox_shows_no_librarys_debug_log():
 def test_nox_counts_paths_from_where_the_user_is(tmp_path):
     done = nox("-s", "bundle-linux-arm64", "--", "--out", "my out", "--json")
     assert json.loads(done.stdout)["folder"] == str(tmp_path / "my out/linux-arm64")
+    assert set(re.findall(r"^([\w.]+) > ", done.stderr, re.MULTILINE)) == {"nox"}  # and no library's log
 
 
 def test_invoke_has_the_same_flags_as_the_command(cli):

@@ -36,7 +36,7 @@ def _register(name: str) -> None:
 
     def run(session: nox.Session) -> None:
         # nox shows every logger's debug lines, and those of git hold whole addresses, passwords included.
-        for library in ("git", "urllib3", "filelock"):
+        for library in ("git", "urllib3", "filelock", "py_serializable", "py7zr"):
             logging.getLogger(library).setLevel(logging.WARNING)
         # nox has moved to the noxfile's folder, and the user's paths count from where they are.
         with contextlib.chdir(session.invoked_from):
