@@ -9,26 +9,20 @@ from typing import Any
 from multiep import console
 from multiep.acquire.cache import Cache
 from multiep.acquire.published import unpack_matching
-from multiep.acquire.source import source_ready
-from multiep.acquire.tools import tool_folders
-from multiep.compile.preflight import preflight
-from multiep.compile.upstream import run_upstream, toolchain_of
 from multiep.declare import ArtifactRule
-from multiep.files import locked, write_json
+from multiep.files import write_json
 from multiep.inspect.criteria import Criteria
 from multiep.package.command import symbols_of
 from multiep.package.options import PackageOptions, check_formats
 from multiep.package.payload import Payload, entry_for
 from multiep.package.write import write_packages
-from multiep.pins.store import PinStore
-from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
 from multiep.smoke.report import SmokeResult
 from multiep.stage.checks import inspect_staged, report_inspection, smoke_staged
 from multiep.stage.collect import stage
 from multiep.stage.layout import Layout
 from multiep.stage.manifest import manifest
-from multiep.stage.provenance import of_build, of_bundle
+from multiep.stage.provenance import of_bundle
 from multiep.stage.publish import check_destination, fresh_output
 from multiep.stage.vendor import add_vendor_libraries
 from multiep.target import Target
@@ -79,21 +73,6 @@ class Outcome:
         return "\n".join(map(str, self.packages)) or f"Configured {self.target.name}. The log is {self.log}"
 
 
-def run_build(plan: Plan, delivery: Delivery, pins: PinStore, cache: Cache) -> Outcome:
-    preflight(plan, delivery.layout.root, offline=cache.offline)
-    for departure in plan.pin.departures:
-        console.step(f"note: {departure}")
-    with locked(plan.build_folder), source_ready(plan.source, plan.dependencies, cache) as source:
-        if source["version"] != plan.pin.version:
-            console.warn(f"the source is version {source['version']}; flags and SDKs are those of pin {plan.ort}.")
-        log = run_upstream(plan, tool_folders(plan, pins, cache))
-        if plan.options.configure_only:
-            return Outcome(plan.target, plan.ort, log=log)
-        provenance = of_build(plan, source, toolchain_of(plan), cache)
-        outcome = _deliver(delivery, provenance, plan.target.artifacts, plan.binary_folder, plan.source.folder, cache)
-    return replace(outcome, log=log)
-
-
 def run_bundle(plan: BundlePlan, delivery: Delivery, cache: Cache) -> Outcome:
     for ep in plan.target.providers[1:]:
         if ep.name not in plan.target.eps:
@@ -111,7 +90,7 @@ def run_bundle(plan: BundlePlan, delivery: Delivery, cache: Cache) -> Outcome:
             texts = unpack_matching(plan.notices.download, plan.notices.notices, licenses, Path(scratch), cache)
         else:
             console.warn(f"no package of pin {plan.ort} has licence texts; add them before you publish.")
-        return _deliver(delivery, of_bundle(plan, cache), [*libraries, *licenses], binaries, texts, cache)
+        return deliver(delivery, of_bundle(plan, cache), [*libraries, *licenses], binaries, texts, cache)
 
 
 def _published_libraries(plan: BundlePlan, rules: Sequence[ArtifactRule], scratch: Path, cache: Cache) -> Path:
@@ -125,7 +104,7 @@ def _published_libraries(plan: BundlePlan, rules: Sequence[ArtifactRule], scratc
     return folder
 
 
-def _deliver(
+def deliver(
     delivery: Delivery,
     provenance: Mapping[str, Any],
     rules: Sequence[ArtifactRule],

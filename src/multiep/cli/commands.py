@@ -4,37 +4,18 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from multiep import api, console
+from multiep.cli.building import build_options
+from multiep.cli.cache import run_cache
+from multiep.cli.common import Result
+from multiep.cli.doctor import run_doctor
+from multiep.cli.explain import run_explain
+from multiep.cli.pins import run_pins
 from multiep.errors import UsageError
 from multiep.files import atomic
-from multiep.options import merge_defines
 from multiep.paths import absolute
-
-
-class Result(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-
-    def to_text(self) -> str: ...
-
-
-def _options(given: Namespace) -> api.BuildOptions:
-    return api.BuildOptions(
-        config=given.config,
-        parallel=given.parallel,
-        nvcc_threads=given.nvcc_threads,
-        cuda_archs=given.cuda_archs,
-        defines=merge_defines(given.define),
-        upstream_flags=given.upstream_flags,
-        sdks={name: Path(folder) for name, folder in given.sdk},
-        repo=given.repo,
-        ref=given.ref,
-        source=None if given.source is None else Path(given.source),
-        build_dir=Path(given.build_dir) if given.build_dir else None,
-        configure_only=given.configure_only,
-    )
 
 
 def _vendor(given: Namespace) -> api.VendorOptions:
@@ -135,18 +116,10 @@ def _inspect(given: Namespace) -> Result:
     return _Shown(inspection.to_json, partial(inspection.to_text, tree=given.tree))
 
 
-def _pins(given: Namespace) -> Result:
-    from multiep.pins.upkeep import fetch_pin, list_pins
-
-    if (given.action == "fetch") != bool(given.pin):
-        raise UsageError("`pins fetch` takes one pin, and `pins list` none.", "Such as: pins fetch cudnn/9.8.0.87")
-    return fetch_pin(given.pin, given.platform, offline=given.offline) if given.pin else list_pins()
-
-
 HANDLERS: dict[str, Callable[[Namespace], Result]] = {
-    "build": lambda given: api.build(given.target, ort=given.ort, options=_options(given), **_delivery(given)),
+    "build": lambda given: api.build(given.target, ort=given.ort, options=build_options(given), **_delivery(given)),
     "bundle": lambda given: api.bundle(given.target, ort=given.ort, combine=given.combine, **_delivery(given)),
-    "plan": lambda given: api.plan(given.target, ort=given.ort, options=_options(given), vendor=_vendor(given)),
+    "plan": lambda given: api.plan(given.target, ort=given.ort, options=build_options(given), vendor=_vendor(given)),
     "inspect": _inspect,
     "diff": lambda given: api.diff(given.old, given.new),
     "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout, search_paths=given.search_path),
@@ -154,5 +127,8 @@ HANDLERS: dict[str, Callable[[Namespace], Result]] = {
     "fetch": _fetch,
     "package": _package,
     "matrix": lambda given: api.matrix([name for names in given.target for name in names], runner=given.runner),
-    "pins": _pins,
+    "pins": run_pins,
+    "doctor": run_doctor,
+    "explain": run_explain,
+    "cache": run_cache,
 }

@@ -1,16 +1,23 @@
 """Every command and flag, declared once for all three fronts."""
 
 import argparse
-from functools import partial
 from typing import NoReturn
 
 from multiep import __version__
+from multiep.cli.building import build_flags
+from multiep.cli.cache import cache_flags
+from multiep.cli.common import assignment, offline_flag
+from multiep.cli.doctor import doctor_flags
+from multiep.cli.explain import explain_flags
+from multiep.cli.pins import pins_flags
 from multiep.errors import UsageError
 
 COMMANDS = {
     "build": "Compile a target from source, then inspect, smoke-test and package it.",
     "bundle": "Package a target from the makers' published binaries.",
     "plan": "Show what `build` would run and produce.",
+    "doctor": "List all that this host lacks for a build.",
+    "explain": "Give the cause and the fix for a failed build's log.",
     "inspect": "Audit a library, a folder or an archive.",
     "diff": "Show what changed between two bundles.",
     "smoke": "Load a library for real and run a model.",
@@ -18,7 +25,8 @@ COMMANDS = {
     "fetch": "Gather a vendor's run-time libraries alone.",
     "package": "Package a folder of libraries from anywhere.",
     "matrix": "Print the CI matrix for GitHub Actions.",
-    "pins": "List the pins, or download one pin's files into the cache.",
+    "pins": "List, download, check or add pins.",
+    "cache": "Show the size of the cache, or prune it.",
 }
 
 
@@ -32,9 +40,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"multiep {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     groups = {
-        "build": (_target, _compiling, _delivery, _stack_choice, _with_vendor),
+        "build": (_target, build_flags, _delivery, _stack_choice, _with_vendor),
         "bundle": (_target, _delivery, _stack_choice, _with_vendor, _combining),
-        "plan": (_target, _compiling, _stack_choice),
+        "plan": (_target, build_flags, _stack_choice),
         "inspect": (_inspecting,),
         "diff": (_comparing,),
         "smoke": (_smoking,),
@@ -42,7 +50,10 @@ def make_parser() -> argparse.ArgumentParser:
         "fetch": (_fetching,),
         "package": (_packing, _formats),
         "matrix": (_matrix,),
-        "pins": (_pins,),
+        "pins": (pins_flags,),
+        "doctor": (_target, doctor_flags, _stack_choice),
+        "explain": (explain_flags,),
+        "cache": (cache_flags,),
     }
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -51,13 +62,6 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
         command.add_argument("--debug", action="store_true", help="show a traceback on failure")
     return parser
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name or name.startswith("-"):
-        raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=VALUE")
-    return name, value
 
 
 def _commas(text: str) -> list[str]:
@@ -69,23 +73,6 @@ def _target(command: argparse.ArgumentParser) -> None:
     command.add_argument("--ort", metavar="PIN", help="the ONNX Runtime pin; `pins` lists them")
 
 
-def _compiling(command: argparse.ArgumentParser) -> None:
-    command.epilog = "Whatever follows `--` goes to upstream's build.py unchanged."
-    add = command.add_argument
-    add("--config", help="Release (default), RelWithDebInfo, MinSizeRel or Debug")
-    add("--parallel", type=int, metavar="N", help="compile jobs; by default what processors and memory allow")
-    add("--nvcc-threads", type=int, metavar="N", help="threads in each nvcc job; 1 by default")
-    add("--cuda-archs", metavar="LIST", help="CUDA architectures, such as 86,89,90-virtual")
-    add_pairs = partial(add, type=_assignment, action="append", default=[])
-    add_pairs("-D", "--define", metavar="NAME=VALUE", help="an extra CMake define; may repeat")
-    add_pairs("--sdk", metavar="NAME=DIR", help="where an SDK is installed; may repeat")
-    add("--repo", metavar="URL", help="a mirror or a fork to fetch the source from")
-    add("--ref", help="a branch, tag or full commit to build in place of the pinned one")
-    add("--source", metavar="DIR", help="a checkout or snapshot to build as it stands")
-    add("--build-dir", metavar="DIR", help="where build folders go; ./build by default")
-    add("--configure-only", action="store_true", help="stop after CMake has configured")
-
-
 def _ignoring(command: argparse.ArgumentParser) -> None:
     accept = "accept a finding, everywhere or in the files that match; may repeat"
     command.add_argument("--ignore", type=_commas, action="extend", default=[], metavar="CODE[:FILE]", help=accept)
@@ -94,10 +81,6 @@ def _ignoring(command: argparse.ArgumentParser) -> None:
 def _searching(command: argparse.ArgumentParser) -> None:
     also = "a folder that the loader will also search; may repeat"
     command.add_argument("--search-path", action="append", default=[], metavar="DIR", help=also)
-
-
-def _offline(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--offline", action="store_true", help="use only what is in the cache")
 
 
 def _formats(command: argparse.ArgumentParser) -> None:
@@ -119,7 +102,7 @@ def _packing(command: argparse.ArgumentParser) -> None:
     add("--with-vendor", action="store_true", help="also take the vendor libraries that are in the folder")
     _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
     add("--smoke", action="store_true", help="also load it and run a model")
-    _offline(command)
+    offline_flag(command)
     _ignoring(command)
 
 
@@ -132,7 +115,7 @@ def _delivery(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", metavar="DIR", help="write DIR/<target>/ in place of outputs/<target>/")
     _formats(command)
     command.add_argument("--skip-smoke", action="store_true", help="package without the smoke test")
-    _offline(command)
+    offline_flag(command)
     _ignoring(command)
 
 
@@ -145,7 +128,7 @@ def _inspecting(command: argparse.ArgumentParser) -> None:
     _listing(command, "--gpu", "CC", "a compute capability that it must run on, such as 8.6")
     add("--driver", metavar="VERSION", help="the NVIDIA driver that it must run with, such as 550.54")
     oldest = "the oldest glibc, glibcxx, cxxabi, macos or ios that it must load on; may repeat"
-    add("--floor", type=_assignment, action="append", default=[], metavar="NAME=VERSION", help=oldest)
+    add("--floor", type=assignment, action="append", default=[], metavar="NAME=VERSION", help=oldest)
     _ignoring(command)
     add("--tree", action="store_true", help="also show what each file needs, and who supplies it")
     add("--html", metavar="FILE", help="also write the report as one web page")
@@ -221,12 +204,4 @@ def _fetching(command: argparse.ArgumentParser) -> None:
     _listing(command, "--eps", "LIST", "cuda (default), tensorrt or both")
     _versions(command)
     _gathering(command)
-    _offline(command)
-
-
-def _pins(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
-    add("action", nargs="?", choices=("list", "fetch"), default="list")
-    add("pin", nargs="?", metavar="KIND/NAME", help="for fetch, such as tensorrt/10.14.1.48")
-    add("--platform", help="for fetch: whose files to take; this host's by default")
-    _offline(command)
+    offline_flag(command)

@@ -1,0 +1,33 @@
+"""The public Python surface. The commands, nox sessions and invoke tasks are thin fronts over these functions.
+
+Each result has `to_json()`, which gives what `--json` prints. Failures raise a `MultiepError`.
+"""
+
+from multiep.api.auditing import diff, inspect, smoke
+from multiep.api.building import build, plan
+from multiep.api.delivering import bundle, package
+from multiep.api.machines import fetch, matrix, stack
+from multiep.errors import CheckError, MultiepError, ToolError, UsageError
+from multiep.options import BuildOptions
+from multiep.package.options import PackageOptions
+from multiep.vendor.options import VendorOptions
+
+__all__ = [
+    "BuildOptions",
+    "CheckError",
+    "MultiepError",
+    "PackageOptions",
+    "ToolError",
+    "UsageError",
+    "VendorOptions",
+    "build",
+    "bundle",
+    "diff",
+    "fetch",
+    "inspect",
+    "matrix",
+    "package",
+    "plan",
+    "smoke",
+    "stack",
+]

@@ -1,0 +1,50 @@
+"""Fills in from multiep.toml what a call leaves open."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from multiep.errors import UsageError
+from multiep.package.options import PackageOptions
+from multiep.paths import absolute
+from multiep.pins.store import PinStore
+from multiep.settings import FILE_NAME, Settings
+from multiep.vendor.options import VendorOptions
+
+if TYPE_CHECKING:
+    from multiep.inspect.criteria import Criteria
+
+AnyPath: TypeAlias = "str | os.PathLike[str]"
+
+
+def ort_name(ort: str | None, settings: Settings, pins: PinStore) -> str:
+    return ort if ort is not None else settings.defaults.ort or pins.default_ort
+
+
+def out_folder(out: AnyPath | None, settings: Settings) -> Path:
+    return absolute(out or settings.defaults.out or "outputs")
+
+
+def packaging_options(options: PackageOptions | None, settings: Settings) -> PackageOptions:
+    given, keys = options or PackageOptions(), settings.nuget.__struct_fields__
+    return replace(given, **{key: getattr(settings.nuget, key) for key in keys if getattr(given, key) is None})
+
+
+def with_sources(vendor: VendorOptions, settings: Settings) -> VendorOptions:
+    return replace(vendor, sources=vendor.sources or settings.defaults.vendor_sources)
+
+
+def standing_criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
+    """Flags add to the waivers of multiep.toml, and replace its floors."""
+    from multiep.inspect.criteria import Criteria, Waiver, parse_floors
+
+    try:
+        waivers = [Waiver(each.code, each.file) for each in settings.waivers]
+        standing = parse_floors(settings.floors.items())
+    except UsageError as error:
+        raise UsageError(f"In {FILE_NAME}: {error.message}", error.fix) from error
+    return Criteria(waivers=[*waivers, *map(Waiver.parse, ignore)], floors=standing | parse_floors(floors.items()))

@@ -1,0 +1,121 @@
+"""Packages from binaries that already exist."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from multiep.api.defaults import AnyPath, ort_name, out_folder, packaging_options, standing_criteria, with_sources
+from multiep.errors import UsageError
+from multiep.package.options import PackageOptions
+from multiep.paths import absolute, cache_root
+from multiep.pins.store import PinStore
+from multiep.settings import Settings, load_settings
+from multiep.target import Target, parse_target
+from multiep.vendor.options import VendorOptions
+from multiep.vendor.versions import Versions, for_target
+
+if TYPE_CHECKING:
+    from multiep.acquire.cache import Cache
+    from multiep.package.command import Packaged
+    from multiep.pipeline import Delivery, Outcome
+
+
+def bundle(
+    target: str,
+    *,
+    ort: str | None = None,
+    out: AnyPath | None = None,
+    formats: Iterable[str] = ("zip",),
+    ignore: Iterable[str] = (),
+    offline: bool = False,
+    skip_smoke: bool = False,
+    vendor: VendorOptions | None = None,
+    packaging: PackageOptions | None = None,
+    combine: bool = False,
+) -> Outcome:
+    """The same road as `build`, from the makers' published binaries."""
+    from multiep.acquire.cache import Cache
+    from multiep.pipeline import run_bundle
+    from multiep.plan.bundle import plan_bundle
+
+    parsed, settings = parse_target(target), load_settings()
+    pins = PinStore(settings.pin_folders)
+    cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
+    planned = plan_bundle(parsed, ort_name(ort, settings, pins), pins, combine=combine)
+    versions = for_target(parsed, planned.ort, vendor, pins, prebuilt=True)
+    delivery = make_delivery(parsed, out, formats, ignore, skip_smoke, packaging, (), settings)
+    return run_bundle(planned, with_vendor_order(delivery, versions, vendor, settings, cache), cache)
+
+
+def package(
+    *folders: AnyPath,
+    targets: Iterable[str],
+    formats: Iterable[str] = ("zip",),
+    out: AnyPath | None = None,
+    packaging: PackageOptions | None = None,
+    with_vendor: bool = False,
+    accept_licenses: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    smoke: bool = False,
+    offline: bool = False,
+) -> Packaged:
+    """Package folders of libraries from anywhere. Several targets give one NuGet package, and an archive each."""
+    from multiep.acquire.cache import Cache
+    from multiep.package import command
+
+    settings = load_settings()
+    packing = command.Packing(
+        out=absolute(out) if out else out_folder(None, settings) / "packages",
+        formats=[*dict.fromkeys(formats)],
+        options=packaging_options(packaging, settings),
+        criteria=standing_criteria(ignore, {}, settings),
+        with_vendor=with_vendor,
+        accept_licenses=list(accept_licenses),
+        smoke=smoke,
+        pins=PinStore(settings.pin_folders),
+        cache=Cache(cache_root(), offline),
+    )
+    return command.package([absolute(each) for each in folders], [parse_target(each) for each in targets], packing)
+
+
+def make_delivery(
+    target: Target,
+    out: AnyPath | None,
+    formats: Iterable[str],
+    ignore: Iterable[str],
+    skip_smoke: bool,
+    packaging: PackageOptions | None,
+    plugins: Iterable[AnyPath],
+    settings: Settings,
+) -> Delivery:
+    from multiep.pipeline import Delivery
+    from multiep.stage.layout import Layout
+
+    layout = Layout(out_folder(out, settings) / target.name, target)
+    return Delivery(
+        layout,
+        [*dict.fromkeys(formats)],
+        standing_criteria(ignore, {}, settings),
+        skip_smoke,
+        packaging_options(packaging, settings),
+    )
+
+
+def with_vendor_order(
+    delivery: Delivery, versions: Versions, vendor: VendorOptions, settings: Settings, cache: Cache
+) -> Delivery:
+    from multiep.nvidia.gpus import parse_gpu
+    from multiep.vendor.order import make_order, runtime_kinds
+
+    target, order = delivery.layout.target, None
+    if vendor.with_vendor:
+        kinds, options = runtime_kinds(target.providers), with_sources(vendor, settings)
+        order = make_order(target.platform, kinds, versions, options, PinStore(settings.pin_folders), cache)
+    elif vendor.gathering_flags:
+        raise UsageError(
+            f"{vendor.gathering_flags[0]} does nothing without --with-vendor.", "Add that, or leave this out."
+        )
+    gpus = sorted({parse_gpu(each) for each in vendor.gpus})
+    return replace(delivery, criteria=replace(delivery.criteria, gpus=gpus), order=order)
