@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Meta, field
 
 from multiep.libnames import is_older
+from multiep.plugin.pin import PluginTraits
 from multiep.tomlfile import Table
 
 Sha256: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
@@ -155,6 +156,7 @@ class ComponentPin(Table, frozen=True):
     cuda: tuple[str, ...] = ()  # the major versions that it has builds for
     builder_resources: tuple[Name, ...] = ()  # TensorRT's, where they are split
     parts: Mapping[Name, Part] = field(default_factory=dict)  # by their names in that list
+    plugin: PluginTraits | None = None  # where it is a plugin EP
 
     def files_for(self, platform: str) -> list[ComponentFile]:
         return [file for file in self.files if platform in file.platforms]

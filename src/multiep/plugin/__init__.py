@@ -1,0 +1,1 @@
+"""Plugin EPs: providers that are libraries of their own, behind a stable C interface."""
