@@ -1,0 +1,96 @@
+"""One pass over a log: the first sight of each known failure, and the first error lines."""
+
+import io
+import re
+from pathlib import Path
+
+from multiep.errors import UsageError
+from multiep.explain.logtext import Block, Excerpt, blocks_of
+from multiep.explain.report import Cause, Explanation
+from multiep.explain.sieve import Sieve
+from multiep.explain.signatures import Signature, pattern_of, signatures
+
+_MOST_ERRORS = 8
+# A warning, or source code that a compiler quotes, may hold any words.
+_HARMLESS = re.compile(r"(?:^|\s)\d+ \| |\bwarning ?(?:[A-Z#]+[\d-]+D?)? ?:(?!.*\berror\b)")
+_ERROR_HINTS = (b"error", b"failed", b"fatal", b"[e:", b"exception")
+_ERROR = re.compile(
+    # CMake's message is in the indented lines below.
+    r"CMake Error.*(?:\n  .+){0,4}"
+    r"|(?<![\w/\\=.:'\"-])(?:(?i:error)(?: [A-Z]+\d+)? ?:(?!:)|Error \d+$|FAILED:)"
+    # Upstream asks git for the commit even in a snapshot.
+    r"|\bfatal *:(?! not a git repository)"
+    r"|\[ERROR\]|##\[error\]|\[E:onnxruntime|\*\* BUILD FAILED|^[\w.]+(?:Error|Exception): ",
+    re.MULTILINE,
+)
+
+
+def explain_log(path: Path) -> Explanation:
+    """Causes come root first. Give it the log of one attempt: a failure that was overcome later is still reported."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder.", "Name one log. A build keeps them in `logs` in its build folder.")
+    try:
+        with path.open("rb") as stream:
+            return explain_stream(stream, str(path))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Name a log, or - for standard input.") from error
+
+
+def explain_stream(stream: io.BufferedReader, name: str) -> Explanation:
+    owners = {phrase: signature for signature in signatures() for phrase in signature.phrases}
+    sieve, block = Sieve(owners), Block("", 1)
+    found: dict[Signature, Excerpt] = {}
+    errors: dict[str, Excerpt] = {}
+    for block in blocks_of(stream, name):
+        phrases, news = sieve.sift(block.text)
+        for phrase in phrases:
+            signature, excerpt = owners[phrase], _first_match(phrase, block)
+            if excerpt and (signature not in found or excerpt.line < found[signature].line):
+                found[signature] = excerpt
+                sieve.drop(signature.phrases)
+        if len(errors) < _MOST_ERRORS and any(hint in news for hint in _ERROR_HINTS):
+            _add_errors(block, errors)
+
+    if not block.text.strip() and block.first_line == 1:
+        raise UsageError(f"{name} is empty.", "Capture standard error too, such as with: COMMAND > build.log 2>&1")
+    end = len(block.text.rstrip())
+    last = block.excerpt(end, end)
+    for signature in signatures():
+        if any(pattern_of(phrase).search(last.text) for phrase in signature.last_words):
+            found.setdefault(signature, last)
+    return Explanation(name, _root_first(found), tuple(errors.values()), last)
+
+
+def _first_match(phrase: str, block: Block) -> Excerpt | None:
+    for match in pattern_of(phrase).finditer(block.text):
+        start = match.start()
+        if not _is_harmless(block, start):
+            return block.excerpt(start, match.end())
+    return None
+
+
+def _is_harmless(block: Block, start: int) -> bool:
+    return bool(_HARMLESS.search(block.text[max(0, start - 400) : start].rpartition("\n")[2]))
+
+
+def _add_errors(block: Block, errors: dict[str, Excerpt]) -> None:
+    """By their text: MSBuild prints each error twice."""
+    lines = {each.line for each in errors.values()}
+    done = 0
+    for match in _ERROR.finditer(block.text):
+        start = match.start()
+        if start < done or _is_harmless(block, start):
+            continue
+        done = block.line_end(match.end())
+        excerpt = block.excerpt(start, match.end())
+        if excerpt.line not in lines:
+            errors.setdefault(excerpt.text, excerpt)
+        if len(errors) == _MOST_ERRORS:
+            return
+
+
+def _root_first(found: dict[Signature, Excerpt]) -> tuple[Cause, ...]:
+    real = [each for each in found if set(each.needs) <= {other.code for other in found}]
+    roots = [each for each in real if set(each.follows).isdisjoint(other.code for other in real)]
+    roots.sort(key=lambda signature: (signature.vague, found[signature].line))
+    return tuple(Cause(each.code, found[each].line, found[each].text, each.cause, each.fix) for each in roots)

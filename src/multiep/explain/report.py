@@ -1,0 +1,59 @@
+"""What a log was found to say."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from multiep.explain.logtext import Excerpt
+
+_LEAD_IN = 6  # the error lines just above a cause are its own
+
+
+@dataclass(frozen=True)
+class Cause:
+    code: str
+    line: int
+    excerpt: str
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    log: str
+    causes: tuple[Cause, ...]  # the root cause first
+    errors: tuple[Excerpt, ...]  # the first lines that look like errors, known or not
+    last: Excerpt
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "log": self.log,
+            "causes": [asdict(each) for each in self.causes],
+            "errors": [{"line": each.line, "excerpt": each.text} for each in self.errors],
+            "last": {"line": self.last.line, "excerpt": self.last.text},
+        }
+
+    def to_text(self) -> str:
+        if self.causes:
+            first = min(each.line for each in self.causes)
+            earlier = [each for each in self.errors if each.line < first - _LEAD_IN]
+            others = [_listed("Errors come before that, and may matter more:", earlier)] if earlier else []
+            return "\n\n".join([*map(_described, self.causes), *others])
+        if self.errors:
+            return _listed(f"No known failure is in {self.log}. Its first errors:", list(self.errors))
+        return _listed(f"No known failure and no error is in {self.log}. It ends with:", [self.last])
+
+
+def _described(cause: Cause) -> str:
+    def wrapped(label: str, text: str) -> str:
+        return textwrap.fill(
+            text, 110, initial_indent=label, subsequent_indent=" " * 9, break_on_hyphens=False, break_long_words=False
+        )
+
+    head = f"{cause.code}, at line {cause.line}:\n  > {cause.excerpt}"
+    return "\n".join([head, wrapped("  Cause: ", cause.cause), wrapped("  Fix:   ", cause.fix)])
+
+
+def _listed(title: str, excerpts: list[Excerpt]) -> str:
+    return "\n".join([title, *(f"  line {each.line}: {each.text}" for each in excerpts)])
