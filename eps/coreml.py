@@ -5,6 +5,6 @@ EP = ExecutionProvider(
     title="CoreML",
     export="OrtSessionOptionsAppendExecutionProvider_CoreML",
     platforms=("osx-arm64", "ios-arm64"),
-    contribute=lambda context: Contribution(flags=("--use_coreml",)),
+    contribute=lambda context: Contribution(flags=("--use_coreml",), archives=("coremltools", "fp16", "psimd")),
     artifacts=(ArtifactRule("include/onnxruntime/core/providers/coreml/coreml_provider_factory.h", role="header"),),
 )

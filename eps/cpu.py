@@ -1,11 +1,32 @@
-from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
+from multiep.declare import ArtifactRule, BuildContext, Contribution, ExecutionProvider, Switch
+
+
+def contribute(context: BuildContext) -> Contribution:
+    without_contrib = Switch(
+        "--no-contrib-ops",
+        not context.options.contrib_ops,
+        "the com.microsoft operators' code in the core and in the CUDA provider, attention kernels included",
+        "models that use those operators, as optimised and 4-bit transformers do, and the fusions that produce them",
+    )
+    return Contribution(
+        flags=(
+            *(("--disable_contrib_ops",) if without_contrib.is_on else ()),
+            # From 1.29 on it is on by default.
+            *(("--no_telemetry",) if context.accepts("--no_telemetry", since=(1, 29)) else ()),
+        ),
+        gib_per_job=2.2,
+        disk_gib=1.5 if context.config in ("Release", "MinSizeRel") else 15,
+        archives=("kleidiai",) if context.target.platform.arch == "arm64" else (),
+        switches=(without_contrib,),
+    )
+
 
 EP = ExecutionProvider(
     name="cpu",
     title="CPU",
     export="OrtSessionOptionsAppendExecutionProvider_CPU",
     export_argument=1,  # use the arena
-    contribute=lambda context: Contribution(gib_per_job=2.2),
+    contribute=contribute,
     artifacts=(
         ArtifactRule("include/onnxruntime/core/session/onnxruntime_*", role="header"),
         ArtifactRule("include/onnxruntime/core/providers/cpu/cpu_provider_factory.h", role="header"),

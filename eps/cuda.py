@@ -3,10 +3,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from multiep import recipes
-from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
-from multiep.errors import UsageError
-from multiep.libnames import LibraryName
-from multiep.nvidia.support import gpu_range
+from multiep.declare import (
+    BuildContext,
+    CompilerLimit,
+    Contribution,
+    ExecutionProvider,
+    HeavyFiles,
+    InstalledSdk,
+    Problem,
+    RunTimeLoad,
+    Sdk,
+    Switch,
+    VendorRuntime,
+)
+from multiep.libnames import LibraryName, numbers
+from multiep.nvidia.archs import architectures, count_of
 
 # Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
 DEFAULT_ARCHS = {
@@ -16,11 +27,32 @@ DEFAULT_ARCHS = {
 }
 _PROGRAMS = "C:/Program Files"
 GIB_PER_NVCC_THREAD = 5  # the attention kernels take 4 to 6
+_MOST_THREADS = 4  # upstream's own ceiling
+_ATTENTION = ("FLASH", "LEAN", "MEMORY_EFFICIENT")
+_HEAVY = r"flash_attention|lean_attention|cutlass_fmha|xqa|moe_gemm|fpA_intB"
+# What a toolkit must have, by NVIDIA's name for the component: installers let one leave each out.
+_HEADERS = {"nvcc": "crt/host_config.h", "cuBLAS": "cublas_v2.h"}
+_FULL_HEADERS = {"cuFFT": "cufft.h", "cuRAND": "curand.h", "cuSPARSE": "cusparse.h", "NVRTC": "nvrtc.h"}
 
 
-def toolkit_version(header: Path) -> Mapping[str, str]:
-    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", header.read_text(encoding="utf-8", errors="replace"))
-    return {"version": f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}"} if match else {}
+def probe_toolkit(header: Path) -> Mapping[str, str]:
+    facts, config = {}, header.parent / _HEADERS["nvcc"]
+    if match := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header.read_bytes()):
+        facts["version"] = f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}"
+    text = config.read_text(encoding="utf-8", errors="replace") if config.is_file() else ""
+    for fact, pattern in (("gcc", r"#if __GNUC__ > (\d+)"), ("msvc", r"#if _MSC_VER < \d+ \|\| _MSC_VER >= (\d+)")):
+        if bound := re.search(pattern, text):
+            facts[fact] = bound[1]
+    absent = [name for name, file in (_HEADERS | _FULL_HEADERS).items() if not (header.parent / file).is_file()]
+    return {**facts, "lacks": " ".join(absent)}
+
+
+def flatten_cudnn(header: Path) -> Mapping[str, Path]:
+    """The Windows installer has include/12.8 and lib/12.8/x64, where upstream does not look."""
+    flavour = header.parent.name
+    if not flavour[:1].isdigit():
+        return {}
+    return {"include": header.parent, "lib/x64": header.parents[2] / "lib" / flavour / "x64"}
 
 
 TOOLKIT = Sdk(
@@ -33,62 +65,101 @@ TOOLKIT = Sdk(
         "/usr/local/cuda",
         f"{_PROGRAMS}/NVIDIA GPU Computing Toolkit/CUDA/v{{major}}.{{minor}}",
     ),
-    probe=toolkit_version,
+    probe=probe_toolkit,
 )
 CUDNN = Sdk(
     name="cudnn",
     title="cuDNN",
-    markers=("include/cudnn_version.h", "include/*-linux-gnu/cudnn_version.h"),
+    markers=("include/cudnn_version.h", "include/*-linux-gnu/cudnn_version.h", "include/{cuda}.*/cudnn_version.h"),
     variables=("CUDNN_HOME", "CUDNN_PATH"),
-    folders=("/usr/local/cuda", "/usr", f"{_PROGRAMS}/NVIDIA/CUDNN/v{{major}}.{{minor}}"),
+    folders=(
+        *("/usr/local/cuda", "/usr"),
+        *(f"{_PROGRAMS}/NVIDIA/CUDNN/v{{major}}.{minor}" for minor in ("{minor}", "*")),
+    ),
     probe=recipes.version_from("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
+    flatten=flatten_cudnn,
 )
 
 
-def architectures(text: str) -> str:
-    """Turn `8.6, sm_89 90-virtual` into CMake's list."""
-    entries = []
-    for word in re.split(r"[\s,;]+", text.strip(" ,;").lower()):
-        match = re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d[af]?(?:-real|-virtual)?)", word)
-        if not match:
-            raise UsageError(
-                f"'{word}' in --cuda-archs is not a CUDA architecture.", "Write them like 86,89 or 8.6 or 90-virtual."
-            )
-        entries.append(match[1] + match[2])
-    return ";".join(dict.fromkeys(entries))
+def compiler_limit(version: str, facts: Mapping[str, str]) -> CompilerLimit:
+    """From the toolkit's own header; until it is fetched, from NVIDIA's installation guides."""
+    cuda = numbers(version)[:2]
+    guides = {(13, 2): (15, 1960), (13, 0): (15, 1950), (12, 8): (14, 1950), (12, 4): (13, 1950), (12, 0): (12, 1940)}
+    gcc, msvc = next((bounds for since, bounds in guides.items() if cuda >= since), (11, 1940))
+    return CompilerLimit(cuda=cuda, newest_gcc=int(facts.get("gcc", gcc)), msvc_below=int(facts.get("msvc", msvc)))
 
 
-def supported_architectures(context: BuildContext) -> str:
-    """The defaults lose what the toolkit cannot compile for. The user's own are refused only with a chosen stack."""
-    version, given = context.pin.uses.get("cuda", ""), context.options.cuda_archs
-    entries = architectures(given or DEFAULT_ARCHS[context.target.platform.name]).split(";")
-    supported = gpu_range("CUDA", version)
-    outside = [each for each in entries if supported and not supported.holds(int(each.partition("-")[0].rstrip("af")))]
-    if given and outside and context.stack:
-        raise UsageError(f"CUDA {version} compiles for {supported}, and not for {outside[0]}.", "Correct --cuda-archs.")
-    return ";".join(each for each in entries if given or each not in outside)
+def nvcc_threads(context: BuildContext, architectures: int) -> int:
+    """Threads shorten the last long files, but each costs a job's memory. Four files at once come first."""
+    host = context.host
+    room = max(1, min(host.cpus, int(host.memory_gib / GIB_PER_NVCC_THREAD)))
+    earlier = host.earlier_nvcc_threads if (host.earlier_nvcc_threads or 0) <= room else None
+    return context.options.nvcc_threads or earlier or max(1, min(architectures, _MOST_THREADS, room // 4))
+
+
+def switches(context: BuildContext, minimal: bool) -> tuple[Switch, ...]:
+    slim = Switch(
+        "--cuda-minimal",
+        minimal,
+        "nearly all CUDA compiling and provider size, and the need for cuDNN, cuBLAS, cuFFT and cuRAND",
+        "every CUDA operator but the copies: nodes run on TensorRT or the CPU",
+    )
+    attention = Switch(
+        "--no-attention-kernels",
+        not (context.options.attention_kernels and context.options.contrib_ops),
+        "the files that take 4 to 6 GB each to compile, for every architecture",
+        "flash and memory-efficient attention: transformers are slower and take more GPU memory, and some, "
+        "such as those with GroupQueryAttention, do not run",
+    )
+    return (slim,) if minimal else (slim, attention)
+
+
+def incomplete_toolkit(toolkit: InstalledSdk, minimal: bool) -> tuple[Problem, ...]:
+    lacks = [name for name in toolkit.facts.get("lacks", "").split() if name in _HEADERS or not minimal]
+    message = f"The CUDA toolkit at {toolkit.folder} lacks the development files of {', '.join(lacks)}."
+    fix = "Add them with its installer, or have a whole one fetched: --sdk cuda=fetch"
+    return (Problem("incomplete-sdk", message, fix),) if lacks else ()
 
 
 def contribute(context: BuildContext) -> Contribution:
     options, platform = context.options, context.target.platform
-    # Present only because TensorRT cannot do without it: keep the copy kernels and nothing else.
-    minimal = "cuda" not in context.target.eps
-    threads = options.nvcc_threads or 1
+    toolkit, cudnn = context.sdk(TOOLKIT), context.sdk(CUDNN)
+    pinned, found = context.pin.uses.get("cuda", ""), toolkit.facts.get("version", "")
+    # One of another major version is refused later, unless the user named it.
+    version = found if found and ("cuda" in options.sdks or numbers(found)[:1] == numbers(pinned)[:1]) else pinned
+    # Where only TensorRT needs it, keep the copy kernels and nothing else.
+    minimal = options.cuda_minimal or "cuda" not in context.target.eps
+    given = options.cuda_archs or DEFAULT_ARCHS[platform.name]
+    archs = architectures(given, version, gpus=context.host.gpus, ptx=options.ptx, strict=bool(options.cuda_archs))
+    threads = nvcc_threads(context, count_of(archs))
+    defines = {"CMAKE_CUDA_ARCHITECTURES": ";".join(archs)}
+    if not options.attention_kernels:
+        defines |= {f"onnxruntime_USE_{kind}_ATTENTION": "OFF" for kind in _ATTENTION}
+    has_flag = context.accepts("--enable_cuda_minimal_build", since=(1, 20))
+    if minimal and not has_flag:
+        defines["onnxruntime_CUDA_MINIMAL"] = "ON"
     cross = context.host.arch != platform.arch
     return Contribution(
         flags=(
             "--use_cuda",
             # No --cuda_version: under Visual Studio it would win over --cuda_home.
-            *("--cuda_home", context.sdk(TOOLKIT).folder),
-            *("--cudnn_home", context.sdk(CUDNN).folder),
+            *("--cuda_home", toolkit.folder),
+            *("--cudnn_home", cudnn.folder),
             *("--nvcc_threads", str(threads)),
-            *(("--enable_cuda_minimal_build",) if minimal else ()),
+            *(("--enable_cuda_minimal_build",) if minimal and has_flag else ()),
         ),
-        defines={"CMAKE_CUDA_ARCHITECTURES": supported_architectures(context)},
-        env={"CUDNN_PATH": context.sdk(CUDNN).folder},  # upstream's CMake puts this variable before --cudnn_home
+        defines=defines,
+        # CMake puts these before upstream's flags.
+        env={"CUDNN_PATH": cudnn.folder, "CUDA_PATH": toolkit.folder, "CUDAToolkit_ROOT": toolkit.folder},
+        off_path=r"NVIDIA GPU Computing Toolkit|NVIDIA[\\/]CUDNN|[\\/]cuda(-[\d.]+)?[\\/]bin",
         sdks=(TOOLKIT, CUDNN),
-        gib_per_job=0 if minimal else GIB_PER_NVCC_THREAD * threads,
+        heavy=None if minimal else HeavyFiles(pattern=_HEAVY, gib_per_thread=GIB_PER_NVCC_THREAD, threads=threads),
+        disk_gib=0 if minimal else 1 + count_of(archs),
+        archives=("cutlass", "cudnn_frontend"),
+        limit=compiler_limit(version, toolkit.facts if version == found else {}) if version else None,
+        switches=switches(context, minimal),
         blockers=(f"CUDA is not cross-compiled: build {platform.name} on an {platform.arch} host.",) if cross else (),
+        problems=incomplete_toolkit(toolkit, minimal),
     )
 
 

@@ -1,4 +1,24 @@
-from multiep.declare import ArtifactRule, Contribution, ExecutionProvider
+from multiep.declare import ArtifactRule, BuildContext, Contribution, ExecutionProvider, Sdk
+
+DIRECTML = Sdk(
+    name="directml",
+    title="DirectML",
+    markers=("lib/DirectML.lib",),
+    advice="The folder has bin/DirectML.dll, lib/DirectML.lib and include/DirectML.h.",
+)
+
+
+def contribute(context: BuildContext) -> Contribution:
+    if DIRECTML.name not in context.pin.uses:  # upstream then restores the package itself, with a nuget.exe
+        return Contribution(flags=("--use_dml",), archives=("directx_headers",))
+    folder = context.sdk(DIRECTML).folder
+    return Contribution(
+        flags=("--use_dml", "--dml_path", folder),
+        sdks=(DIRECTML,),
+        archives=("directx_headers",),
+        beside_core=tuple(f"{folder}/bin/DirectML.{suffix}" for suffix in ("dll", "pdb", "Debug.dll")),
+    )
+
 
 EP = ExecutionProvider(
     name="dml",
@@ -6,8 +26,7 @@ EP = ExecutionProvider(
     aliases=("directml",),
     export="OrtSessionOptionsAppendExecutionProvider_DML",
     platforms=("win-x64", "win-arm64"),
-    # Upstream restores the DirectML package from NuGet and copies the DLL beside the core.
-    contribute=lambda context: Contribution(flags=("--use_dml",)),
+    contribute=contribute,
     artifacts=(
         # Windows' own copy is too old for ONNX Runtime, so this one always ships.
         ArtifactRule("DirectML.dll", license="LicenseRef-Microsoft-DirectML"),

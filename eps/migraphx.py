@@ -5,7 +5,8 @@ ROCM = Sdk(
     title="ROCm with MIGraphX",
     markers=("include/migraphx/migraphx.h",),
     variables=("MIGRAPHX_HOME", "ROCM_PATH"),
-    folders=("/opt/rocm",),
+    folders=("/opt/rocm", "/opt/rocm-*"),
+    advice="From AMD's repository, the packages are migraphx-dev and hip-dev.",
 )
 
 

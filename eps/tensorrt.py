@@ -1,12 +1,14 @@
 from multiep import recipes
 from multiep.declare import BuildContext, Contribution, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
+from multiep.errors import UsageError
 
 TENSORRT = Sdk(
     name="tensorrt",
     title="TensorRT",
     markers=("include/NvInferVersion.h", "include/*-linux-gnu/NvInferVersion.h"),
     variables=("TENSORRT_HOME",),
-    folders=("/usr",),
+    folders=("/usr", "/opt/TensorRT-{major}.*", "/usr/local/TensorRT-{major}.*", "C:/TensorRT-{major}.*"),
+    advice="NVIDIA offers it at https://developer.nvidia.com/tensorrt, under terms that you must accept there.",
     # Later 10.x headers define the NV_ names in terms of the TRT_ ones.
     probe=recipes.version_from(
         "(?:NV_TENSORRT_MAJOR|TRT_MAJOR_ENTERPRISE)", "(?:NV_TENSORRT_MINOR|TRT_MINOR_ENTERPRISE)"
@@ -16,6 +18,8 @@ TENSORRT = Sdk(
 
 def contribute(context: BuildContext) -> Contribution:
     home = context.sdk(TENSORRT).folder
+    if not context.options.contrib_ops or "--disable_contrib_ops" in context.options.upstream_flags:
+        raise UsageError("TensorRT needs the contrib operators: upstream's CMake refuses it without.", "Keep them.")
     return Contribution(
         flags=("--use_tensorrt", "--tensorrt_home", home, "--use_tensorrt_builtin_parser"), sdks=(TENSORRT,)
     )

@@ -1,19 +1,25 @@
 from multiep import recipes
 from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform, Sdk
 
+_STUDIO = ("~/Android/Sdk", "~/Library/Android/sdk", "${LOCALAPPDATA}/Android/Sdk")
 ANDROID_SDK = Sdk(
     name="android-sdk",
     title="The Android SDK",
     markers=("platform-tools", "cmdline-tools", "ndk"),
     variables=("ANDROID_HOME", "ANDROID_SDK_ROOT"),
+    folders=_STUDIO,
+    advice="Android Studio or its command-line tools install it.",
 )
 NDK = Sdk(
     name="android-ndk",
     title="The Android NDK",
     markers=("source.properties",),
     variables=("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"),
+    folders=tuple(f"{home}/ndk/*" for home in ("${ANDROID_HOME}", "${ANDROID_SDK_ROOT}", *_STUDIO)),
+    advice='sdkmanager "ndk;27.2.12479018" installs the one that upstream uses.',
     probe=recipes.version_from("Pkg.Revision"),
 )
+_PROTOC = {"win-x64": "protoc_win64", "linux-x64": "protoc_linux_x64", "linux-arm64": "protoc_linux_aarch64"}
 
 
 def contribute(context: BuildContext) -> Contribution:
@@ -27,6 +33,7 @@ def contribute(context: BuildContext) -> Contribution:
         # Devices with 16 KB pages do not load libraries aligned to less.
         defines=recipes.linker_flags(context, "-Wl,-z,max-page-size=16384"),
         sdks=(ANDROID_SDK, NDK),
+        archives=(_PROTOC.get(context.host.platform, "protoc_mac_universal"),),
     )
 
 

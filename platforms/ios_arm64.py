@@ -1,3 +1,4 @@
+from multiep import recipes
 from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform
 
 OLDEST_IOS = "15.1"
@@ -13,6 +14,8 @@ def contribute(context: BuildContext) -> Contribution:
             *("--apple_deploy_target", OLDEST_IOS),
         ),
         programs=("xcodebuild",),
+        trials=recipes.xcode("iphoneos"),
+        archives=("protoc_mac_universal",),
     )
 
 

@@ -1,3 +1,4 @@
+from multiep import recipes
 from multiep.declare import ArtifactRule, BuildContext, Contribution, Platform
 
 
@@ -7,6 +8,8 @@ def contribute(context: BuildContext) -> Contribution:
     return Contribution(
         flags=("--cmake_generator", "Ninja", "--osx_arch", "arm64", "--apple_deploy_target", oldest_macos),
         programs=("xcrun",),
+        trials=recipes.xcode("macosx"),
+        archives=("protoc_mac_universal",),
     )
 
 

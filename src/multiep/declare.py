@@ -39,21 +39,75 @@ class ArtifactRule:
 
 @dataclass(frozen=True, kw_only=True)
 class Sdk:
-    """Something installed on the build host. `{major}` and `{minor}` stand for the pinned version's parts."""
+    """Something that a build needs. It is found on the host, or fetched where its pin has a kit.
+
+    `{major}` and `{minor}` stand for the pinned version's parts, and `{cuda}` for CUDA's major version.
+    """
 
     name: str
     title: str
     markers: tuple[str, ...]  # one of these files is in its folder
     variables: tuple[str, ...] = ()  # environment variables that may name the folder
-    folders: tuple[str, ...] = ()  # usual places
+    folders: tuple[str, ...] = ()  # usual places, which may hold `*`, `~` and `${VARIABLE}`
+    program: str | None = None  # one in its bin folder, by which PATH can lead to it
+    pinned: str | None = None  # its pin, where the ORT pin names none
+    must_match: int = 1  # how many parts of its version must be the pinned ones
+    for_host: bool = False  # it runs during the build, so it is the host's platform that counts
+    advice: str = ""  # how to get it by hand
     # Reads facts such as "version" from the marker file that was found.
     probe: Callable[[Path], Mapping[str, str]] = lambda marker: {}
+    # For a layout that upstream cannot use: the folders to copy, by their names in one that it can.
+    flatten: Callable[[Path], Mapping[str, Path]] = lambda marker: {}
+
+    def pin_in(self, pin: OrtPin) -> str | None:
+        return pin.uses.get(self.name, self.pinned)
 
 
 @dataclass(frozen=True)
 class InstalledSdk:
     folder: str
     facts: Mapping[str, str] = field(default_factory=dict)
+    to_fetch: bool = False  # the folder is where it will be
+    copies: Mapping[str, Path] = field(default_factory=dict)  # what to put there first, from `Sdk.flatten`
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that the host lacks."""
+
+    code: str
+    message: str
+    fix: str = ""
+    install: tuple[str, ...] = ()  # the command that mends it
+    severity: Literal["error", "warning", "note"] = "error"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompilerLimit:
+    """Which host compilers an EP's own compiler accepts."""
+
+    cuda: tuple[int, ...]
+    newest_gcc: int
+    msvc_below: int  # as _MSC_VER
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeavyFiles:
+    """Files that take far more memory to compile than the rest."""
+
+    pattern: str  # a regular expression for their paths
+    gib_per_thread: float
+    threads: int
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A way to make the result smaller."""
+
+    flag: str
+    is_on: bool
+    saves: str
+    loses: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +120,16 @@ class BuildContext:
     options: BuildOptions
     config: str
     stack: str | None = None  # where the user chose one, or asked for its libraries
+    limit: CompilerLimit | None = None  # for the platform: what the EPs said
 
     def sdk(self, sdk: Sdk) -> InstalledSdk:
         """The installed SDK, or a placeholder, so that a plan exists without it."""
         return self.host.sdks.get(sdk.name) or InstalledSdk(f"<{sdk.name}>")
+
+    def accepts(self, flag: str, *, since: tuple[int, int]) -> bool:
+        """Whether upstream has that flag: by the source tree, or until that is on disk, by the pin's release."""
+        known = self.host.upstream_accepts
+        return self.pin.release >= since if known is None else flag in known
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +141,18 @@ class Contribution:
     env: Mapping[str, str] = field(default_factory=dict)
     sdks: tuple[Sdk, ...] = ()
     programs: tuple[str, ...] = ()  # must be on PATH
+    trials: tuple[tuple[tuple[str, ...], Problem], ...] = ()  # commands that must succeed, and what a failure means
     gib_per_job: float = 0  # peak memory of one compile job
+    heavy: HeavyFiles | None = None
+    disk_gib: float = 0
+    archives: tuple[str, ...] = ()  # rows of upstream's cmake/deps.txt that only some builds need
+    off_path: str | None = None  # a regular expression for folders to take off PATH
+    beside_core: tuple[str, ...] = ()  # files that upstream does not copy to the libraries' folder
+    limit: CompilerLimit | None = None
+    vcvars: tuple[str, ...] = ()  # Visual Studio's script and its arguments
+    switches: tuple[Switch, ...] = ()
     blockers: tuple[str, ...] = ()  # why this host cannot do it
+    problems: tuple[Problem, ...] = ()  # what it lacks, and could have
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,30 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from multiep.cgroups import container_cpus, container_memory
 from multiep.declare import InstalledSdk
 
 _GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Toolset:
+    """One version of MSVC."""
+
+    version: str
+    pairs: tuple[tuple[str, str], ...]  # the architectures that it runs on and compiles for
+    oldest_cuda: tuple[int, ...] = ()  # that its C++ library accepts
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisualStudio:
+    folder: str
+    title: str
+    version: str
+    is_preview: bool = False
+    toolsets: tuple[Toolset, ...] = ()
+    installer: str = "setup.exe"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +44,14 @@ class Host:
     python: str = "python"
     cxx: str = "c++"
     sdks: Mapping[str, InstalledSdk] = field(default_factory=dict)
+    # The rest is found by `compile.survey`. None: not looked for.
+    compiler: tuple[str, int] | None = None  # such as ("gcc", 12), of the one for the target
+    other_gccs: tuple[int, ...] = ()  # the N of each g++-N
+    visual_studios: tuple[VisualStudio, ...] | None = None
+    gpus: tuple[int, ...] = ()
+    upstream_accepts: frozenset[str] | None = None  # the flags of the source tree's build.py
+    earlier_nvcc_threads: int | None = None  # in this build folder, where another number would recompile all CUDA files
+    unbatched: tuple[str, ...] = ()  # files that failed in a batch in this build folder; "*" for all
 
     @property
     def platform(self) -> str:
@@ -37,19 +64,13 @@ def detect_host() -> Host:
 
     # The interpreter's own architecture decides what it can load; on Windows platform.machine() gives the processor's.
     machine = (sysconfig.get_platform().removeprefix("win-") if os.name == "nt" else platform.machine()).lower()
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Host(
         os={"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform),
         arch={"amd64": "x64", "x86_64": "x64", "aarch64": "arm64"}.get(machine, machine),
-        cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        memory_gib=min(psutil.virtual_memory().available, _container_memory()) / _GIB,
+        cpus=int(min(cpus, container_cpus())),
+        memory_gib=min(psutil.virtual_memory().available, container_memory()) / _GIB,
         root=hasattr(os, "geteuid") and os.geteuid() == 0,
         python=sys.executable,
         cxx=(os.environ.get("CXX", "").split() or ["c++"])[0],
     )
-
-
-def _container_memory() -> float:
-    try:
-        return int(Path("/sys/fs/cgroup/memory.max").read_text(encoding="ascii"))
-    except (OSError, ValueError):  # no control group, or "max"
-        return float("inf")

@@ -1,5 +1,6 @@
 """What a user may choose for a source build."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from multiep.errors import UsageError
 
 CONFIGS = ("Release", "RelWithDebInfo", "MinSizeRel", "Debug")
+FETCH = Path("fetch")  # in place of an SDK's folder: pass over what is installed
 
 # multiep must know these, to find the libraries afterwards and to count memory.
 _OWN_FLAGS = ("--config", "--build_dir", "--parallel", "--nvcc_threads")
@@ -28,6 +30,15 @@ class BuildOptions:
     source: Path | None = None
     build_dir: Path | None = None
     configure_only: bool = False
+    ptx: bool = True
+    cuda_minimal: bool = False
+    contrib_ops: bool = True
+    attention_kernels: bool = True
+    visual_studio: str | None = None  # auto, stable, insiders or a folder
+    msvc_toolset: str | None = None
+    plain: bool = False
+    compiler_launcher: str | None = None
+    remote_cache: str | None = field(default=None, repr=False)  # it may hold a password
 
     def __post_init__(self) -> None:
         if self.config not in (None, *CONFIGS):
@@ -48,6 +59,18 @@ class BuildOptions:
             # git would read a leading dash as an option, and some of its options run programs.
             if value is not None and (not value or value.startswith("-")):
                 raise UsageError(f"'{value}' is not a value for {flag}.", "It cannot be empty or start with '-'.")
+        self._check_toolchain()
+
+    def _check_toolchain(self) -> None:
+        if self.msvc_toolset is not None and not re.fullmatch(r"14\.\d\d?(\.\d+)?", self.msvc_toolset):
+            raise UsageError(f"'{self.msvc_toolset}' is not an MSVC toolset.", "Write it like 14.39.")
+        if self.remote_cache is not None and not re.match(r"(redis(\+unix)?|http|file):", self.remote_cache):
+            raise UsageError("ccache cannot use that --remote-cache.", "It starts with redis://, http:// or file:.")
+        if self.remote_cache and (self.plain or self.compiler_launcher):
+            raise UsageError(
+                "--remote-cache is for multiep's own ccache, which --plain and --compiler-launcher turn off.",
+                "Leave one of them out.",
+            )
 
 
 def merge_defines(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

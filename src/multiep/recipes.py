@@ -1,15 +1,40 @@
 """Pieces that several declarations share. Declarations cannot import each other."""
 
 import re
+import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from multiep.declare import ArtifactRule, BuildContext, Contribution, Sdk
+from multiep.declare import ArtifactRule, BuildContext, Contribution, Problem, Sdk
+from multiep.libnames import numbers
+from multiep.process import output_of
+from multiep.toolchain import msvc
+from multiep.toolchain.packages import apt
 
 WINDOWS_ARTIFACTS = (ArtifactRule("onnxruntime.dll"), ArtifactRule("onnxruntime.lib", role="import-library"))
 LINUX_ARTIFACTS = (ArtifactRule("libonnxruntime.so.1*", link="libonnxruntime.so"),)
 
-_PROTOC = Sdk(name="protoc", title="A host protoc 3.21", markers=("bin/protoc",), folders=("/usr", "/usr/local"))
+
+def version_said(program: Path) -> Mapping[str, str]:
+    """An SDK probe that asks the program itself. One that cannot run here has the fact `broken`."""
+    try:
+        said = output_of([str(program), "--version"], timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return {"broken": f"{program} does not run on this host"}
+    return {"version": match[0]} if (match := re.search(r"\d+(\.\d+)+", said)) else {}
+
+
+PROTOC = Sdk(
+    name="protoc",
+    title="A host protoc",
+    markers=("bin/protoc",),
+    folders=("/usr", "/usr/local"),
+    program="protoc",
+    pinned="3.21.12",
+    must_match=2,  # its output must suit the protobuf that is compiled in
+    for_host=True,
+    probe=version_said,
+)
 
 
 def linker_flags(context: BuildContext, flags: str) -> dict[str, str]:
@@ -21,14 +46,34 @@ def linker_flags(context: BuildContext, flags: str) -> dict[str, str]:
 
 
 def windows(context: BuildContext) -> Contribution:
-    # CMake finds Visual Studio by itself under this generator; Ninja would need a developer prompt.
-    flags: tuple[str, ...] = ("--cmake_generator", "Visual Studio 17 2022")
-    wanted, host = context.target.platform.arch, context.host.arch
-    if wanted == "arm64" and host != "arm64":
-        flags += ("--arm64",)
-    if wanted == "x64" and host != "x64":
-        return Contribution(flags=flags, blockers=("Upstream builds win-x64 only on an x64 machine.",))
-    return Contribution(flags=flags)
+    """Ninja needs no CUDA integration in Visual Studio, and keeps to the number of jobs that it is given."""
+    arch, studios = context.target.platform.arch, context.host.visual_studios
+    choice = None if studios is None else msvc.choose(context, studios)
+    chosen = choice if isinstance(choice, msvc.Choice) else None
+    flags: tuple[str, ...] = ("--cmake_generator", "Ninja")
+    defines = {}
+    # Or CMake would take a gcc that is on PATH. English, so that `explain` can read the log.
+    env = {"CC": "cl", "CXX": "cl", "VSLANG": "1033"}
+    is_cross = arch == "arm64" and context.host.arch != arch
+    if is_cross and (chosen is None or numbers(chosen.studio.version)[0] == 17):
+        # Upstream's own way across. The pinned CMake has no generator for later Visual Studios.
+        flags, env = ("--cmake_generator", "Visual Studio 17 2022", "--arm64"), {"VSLANG": "1033"}
+        if chosen:
+            defines["CMAKE_GENERATOR_INSTANCE"] = chosen.studio.folder
+            defines["CMAKE_GENERATOR_TOOLSET"] = f"host=x64,version={chosen.toolset.version}"
+    elif is_cross:
+        defines = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "ARM64"}
+    is_impossible = context.host.arch not in ("x64", arch)
+    return Contribution(
+        flags=flags,
+        defines=defines,
+        env=env,
+        vcvars=chosen.vcvars(arch) if chosen else (),
+        archives=("microsoft_wil", *(("protoc_win64",) if is_cross else ())),
+        disk_gib=6,  # upstream keeps debug information in every configuration
+        blockers=(f"Upstream builds win-{arch} only with a 64-bit Python for x64 or {arch}.",) if is_impossible else (),
+        problems=(choice,) if isinstance(choice, Problem) else (),
+    )
 
 
 def linux(context: BuildContext, *, processor: str) -> Contribution:
@@ -40,8 +85,12 @@ def linux(context: BuildContext, *, processor: str) -> Contribution:
         "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
         "CMAKE_INSTALL_RPATH": "$ORIGIN",
     }
+    problems = _old_gcc(context)
     if context.host.arch == context.target.platform.arch:
-        return Contribution(flags=flags, defines=defines, programs=(context.host.cxx,))
+        host_compiler, refusal = _gcc_for_nvcc(context)
+        return Contribution(
+            flags=flags, defines=defines | host_compiler, programs=(context.host.cxx,), problems=problems + refusal
+        )
 
     cxx = f"{processor}-linux-gnu-g++"
     defines |= {
@@ -51,10 +100,48 @@ def linux(context: BuildContext, *, processor: str) -> Contribution:
         "CMAKE_CXX_COMPILER": cxx,
     }
     if not context.pin.dependencies:
-        return Contribution(flags=flags, defines=defines, programs=(cxx,))
+        protoc = "protoc_linux_" + {"arm64": "aarch64"}.get(context.host.arch, context.host.arch)
+        return Contribution(flags=flags, defines=defines, programs=(cxx,), problems=problems, archives=(protoc,))
     # A pin that brings its own dependencies builds disconnected, so upstream cannot download a host protoc.
-    flags += ("--path_to_protoc_exe", f"{context.sdk(_PROTOC).folder}/bin/protoc")
-    return Contribution(flags=flags, defines=defines, programs=(cxx,), sdks=(_PROTOC,))
+    flags += ("--path_to_protoc_exe", f"{context.sdk(PROTOC).folder}/bin/protoc")
+    return Contribution(flags=flags, defines=defines, programs=(cxx,), problems=problems, sdks=(PROTOC,))
+
+
+def _oldest_gcc(context: BuildContext) -> int:
+    return 11 if context.pin.release >= (1, 23) else 9
+
+
+def _old_gcc(context: BuildContext) -> tuple[Problem, ...]:
+    (family, major), oldest = context.host.compiler or ("", 0), _oldest_gcc(context)
+    if family != "gcc" or major >= oldest:
+        return ()
+    message = f"ONNX Runtime {context.pin.version} needs GCC {oldest} or later, and this is GCC {major}."
+    fix = f"Set CC=gcc-{oldest} and CXX=g++-{oldest}."
+    return (Problem("old-compiler", message, fix, apt(context.host, f"g++-{oldest}")),)
+
+
+def _gcc_for_nvcc(context: BuildContext) -> tuple[dict[str, str], tuple[Problem, ...]]:
+    """Left alone, nvcc calls plain gcc, whichever compiler the rest is built with."""
+    host, limit = context.host, context.limit
+    if limit is None or host.compiler is None or host.compiler[0] != "gcc":
+        return {}, ()
+    if host.compiler[1] <= limit.newest_gcc:
+        return {"CMAKE_CUDA_HOST_COMPILER": host.cxx}, ()
+    if older := [major for major in host.other_gccs if _oldest_gcc(context) <= major <= limit.newest_gcc]:
+        # For all files: objects of a newer GCC can need a C++ library that the older one's link step lacks.
+        gcc, cxx = f"gcc-{max(older)}", f"g++-{max(older)}"
+        return {"CMAKE_C_COMPILER": gcc, "CMAKE_CXX_COMPILER": cxx, "CMAKE_CUDA_HOST_COMPILER": cxx}, ()
+    cuda = ".".join(map(str, limit.cuda))
+    message = f"nvcc {cuda} accepts GCC up to {limit.newest_gcc}, and {host.cxx} is GCC {host.compiler[1]}."
+    fix = "multiep takes an older one by itself once it is installed."
+    return {}, (Problem("new-compiler", message, fix, apt(host, f"g++-{limit.newest_gcc}")),)
+
+
+def xcode(sdk: str) -> tuple[tuple[tuple[str, ...], Problem], ...]:
+    fix = (
+        "Install Xcode, then run: sudo xcode-select --switch /Applications/Xcode.app && sudo xcodebuild -runFirstLaunch"
+    )
+    return ((("xcrun", "--sdk", sdk, "--show-sdk-path"), Problem("xcode", f"Xcode's {sdk} SDK was not found.", fix)),)
 
 
 def version_from(*names: str) -> Callable[[Path], Mapping[str, str]]:

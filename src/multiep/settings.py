@@ -23,6 +23,9 @@ class Defaults(Table, frozen=True):
     parallel: Annotated[int, Meta(ge=1)] | None = None
     nvcc_threads: Annotated[int, Meta(ge=1)] | None = None
     cuda_archs: str | None = None
+    vs: str | None = None
+    compiler_launcher: str | None = None
+    remote_cache: str | None = None
     vendor_sources: tuple[str, ...] = ()
 
 

@@ -1,19 +1,20 @@
 """Puts a plan's source tree and its dependencies on disk."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from multiep.acquire import gitsource
+from multiep.acquire import gitsource, mirror
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpack import unpack
 from multiep.errors import ToolError, UsageError
 from multiep.files import atomic, locked, remove, sha256_of, short_digest, walk_files
 from multiep.pins.model import Download
 from multiep.plan.build import BUILD_SCRIPT
-from multiep.plan.sources import ArchiveTree, DependencyTree, GitTree, LocalTree, SourceTree
+from multiep.plan.sources import ArchiveTree, DependencyTree, GitTree, LocalTree, PatchedTree, SourceTree
 
 _SEAL = ".multiep-digest"
 
@@ -57,6 +58,11 @@ def _prepare(tree: SourceTree, cache: Cache) -> dict[str, Any]:
         case ArchiveTree():
             _make_once(tree.folder, lambda scratch: _unpack_part(cache.fetch(tree.download), scratch, None))
             return {"kind": "archive", **describe_download(tree.download, cache)}
+        case PatchedTree():
+            with locked(tree.original.folder):
+                origin = _prepare(tree.original, cache)
+                _make_once(tree.folder, partial(_make_patched, tree))
+            return {**origin, "patches": list(tree.patches)}
         case LocalTree():
             return {"kind": "local", **gitsource.describe_checkout(tree.folder)}
 
@@ -73,12 +79,31 @@ def _make_once(folder: Path, make: Callable[[Path], None]) -> None:
 
 def _digest(folder: Path) -> str:
     files = {path.relative_to(folder).as_posix(): path for path in walk_files(folder) if not path.is_symlink()}
-    kept = sorted(name for name in files if name != _SEAL and "__pycache__" not in name)
+    kept = sorted(
+        name for name in files if name != _SEAL and "__pycache__" not in name and not name.startswith("mirror/")
+    )
     return short_digest([(name, sha256_of(files[name])) for name in kept])
 
 
+def _make_patched(tree: PatchedTree, scratch: Path) -> None:
+    original = tree.original.folder
+    shutil.copytree(original, scratch, symlinks=True, ignore=lambda at, _: (".git", "mirror") * (Path(at) == original))
+    diff = scratch / ".multiep.patch"
+    for name, text in tree.patches.items():
+        diff.write_text(text, encoding="utf-8", newline="\n")
+        try:
+            gitsource.git_in(scratch, "apply", "--ignore-whitespace", str(diff))
+        except ToolError as error:
+            raise ToolError(
+                f"The pin's patch {name} does not apply: {error.message}", "Correct it in the pin."
+            ) from error
+    diff.unlink()
+
+
 def _make_dependency(tree: DependencyTree, ort: Path, cache: Cache, scratch: Path) -> None:
-    if tree.pin.download:
+    if tree.override:
+        _unpack_part(mirror.fetch(tree.override.url, tree.override.sha1, cache), scratch, None)
+    elif tree.pin.download:
         _unpack_part(cache.fetch(tree.pin.download), scratch, tree.pin.folder, tree.pin.keep)
     else:
         scratch.mkdir()

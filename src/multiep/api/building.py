@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from multiep import console
 from multiep.api.defaults import AnyPath, ort_name
 from multiep.api.delivering import make_delivery, with_vendor_order
-from multiep.host import detect_host
-from multiep.options import BuildOptions
+from multiep.options import FETCH, BuildOptions
 from multiep.package.options import PackageOptions
 from multiep.paths import absolute, cache_root
 from multiep.pins.store import PinStore
-from multiep.plan.build import Plan, plan_build
+from multiep.plan.build import Plan
 from multiep.settings import Settings, load_settings
 from multiep.target import parse_target
 from multiep.vendor.options import VendorOptions
 from multiep.vendor.versions import for_target
 
 if TYPE_CHECKING:
+    from multiep.compile.doctor import Diagnosis
+    from multiep.compile.survey import Surveyor
     from multiep.pipeline import Outcome
 
 
@@ -28,20 +31,29 @@ def plan(
     target: str, *, ort: str | None = None, options: BuildOptions | None = None, vendor: VendorOptions | None = None
 ) -> Plan:
     """What `build` would run and produce. It needs no SDK and no network."""
-    from multiep.compile.sdks import find_sdks
+    planned = _surveyor(target, ort, options, vendor).plan()
+    if not planned.is_for_this_host and (planned.options.sdks or planned.options.source):
+        console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
+    return planned
 
-    parsed, settings = parse_target(target), load_settings()
-    pins = PinStore(settings.pin_folders)
-    name = ort_name(ort, settings, pins)
-    pin, host, chosen = pins.ort(name), detect_host(), _completed(options or BuildOptions(), settings)
-    versions = for_target(parsed, name, vendor or VendorOptions(), pins, prebuilt=False)
-    # The first plan says which SDKs to look for; the second uses those that were found.
-    draft = plan_build(parsed, name, pin, host, chosen, cache_root(), versions)
-    if host.os not in parsed.platform.build_hosts:
-        if chosen.sdks or chosen.source:
-            console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
-        return draft
-    return plan_build(parsed, name, pin, replace(host, sdks=find_sdks(draft)), chosen, cache_root(), versions)
+
+def doctor(
+    target: str,
+    *,
+    ort: str | None = None,
+    options: BuildOptions | None = None,
+    vendor: VendorOptions | None = None,
+    install: bool = False,
+    offline: bool = False,
+) -> Diagnosis:
+    """Everything that this host lacks for that build. With `install`, first run the commands that mend it."""
+    from multiep.acquire.cache import Cache
+    from multiep.compile.doctor import diagnose, mend
+
+    surveyor, accepted = _surveyor(target, ort, options, vendor), vendor.accept_licenses if vendor else ()
+    cache = Cache(cache_root(), offline)
+    found = diagnose(surveyor.plan(), surveyor.pins, cache, accepted)
+    return diagnose(surveyor.plan(), surveyor.pins, cache, accepted) if install and mend(found) else found
 
 
 def build(
@@ -62,16 +74,28 @@ def build(
     from multiep.acquire.cache import Cache
     from multiep.compile.road import run_build
 
-    planned, settings = plan(target, ort=ort, options=options, vendor=vendor), load_settings()
-    pins, cache, vendor = PinStore(settings.pin_folders), Cache(cache_root(), offline), vendor or VendorOptions()
-    versions = for_target(planned.target, planned.ort, vendor, pins, prebuilt=False)
-    delivery = make_delivery(planned.target, out, formats, ignore, skip_smoke, packaging, plugins, settings)
-    return run_build(planned, with_vendor_order(delivery, versions, vendor, settings, cache), pins, cache)
+    surveyor, settings = _surveyor(target, ort, options, vendor), load_settings()
+    cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
+    delivery = make_delivery(surveyor.target, out, formats, ignore, skip_smoke, packaging, plugins, settings)
+    delivery = with_vendor_order(delivery, surveyor.versions, vendor, settings, cache)
+    return run_build(surveyor, delivery, cache, vendor.accept_licenses)
+
+
+def _surveyor(target: str, ort: str | None, options: BuildOptions | None, vendor: VendorOptions | None) -> Surveyor:
+    from multiep.compile.survey import Surveyor
+
+    parsed, settings = parse_target(target), load_settings()
+    pins = PinStore(settings.pin_folders)
+    name = ort_name(ort, settings, pins)
+    versions = for_target(parsed, name, vendor or VendorOptions(), pins, prebuilt=False)
+    return Surveyor(parsed, name, pins, _completed(options or BuildOptions(), settings), versions, cache_root())
 
 
 def _completed(options: BuildOptions, settings: Settings) -> BuildOptions:
     """Fill in what multiep.toml has defaults for, and make folders absolute."""
     defaults = settings.defaults
+    launcher = options.compiler_launcher or (None if options.plain else defaults.compiler_launcher)
+    remote = os.environ.get("MULTIEP_REMOTE_CACHE") or defaults.remote_cache
     return replace(
         options,
         config=options.config or defaults.config,
@@ -80,5 +104,8 @@ def _completed(options: BuildOptions, settings: Settings) -> BuildOptions:
         cuda_archs=defaults.cuda_archs if options.cuda_archs is None else options.cuda_archs,
         build_dir=absolute(options.build_dir or defaults.build_dir or "build"),
         source=absolute(options.source) if options.source else None,
-        sdks={name: absolute(folder) for name, folder in options.sdks.items()},
+        sdks={name: FETCH if Path(folder) == FETCH else absolute(folder) for name, folder in options.sdks.items()},
+        visual_studio=options.visual_studio or defaults.vs,
+        compiler_launcher=launcher,
+        remote_cache=options.remote_cache or (None if options.plain or launcher else remote),
     )

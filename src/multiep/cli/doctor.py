@@ -2,12 +2,31 @@
 
 import argparse
 
-from multiep.cli.common import Result
+from multiep.cli.building import build_flags, build_options
+from multiep.cli.common import Result, offline_flag
 
 
 def doctor_flags(command: argparse.ArgumentParser) -> None:
-    pass
+    build_flags(command)
+    command.epilog = "It takes the flags of `build`, so that it checks that very build."
+    add = command.add_argument
+    add("--accept-license", action="append", default=[], metavar="NAME", help="accept a vendor's terms: nvidia")
+    add("--install", action="store_true", help="run the apt or winget commands that it shows")
+    offline_flag(command)
 
 
 def run_doctor(given: argparse.Namespace) -> Result:
-    raise NotImplementedError
+    from multiep.api import VendorOptions
+    from multiep.api.building import doctor
+
+    vendor = VendorOptions(
+        gpu_stack=given.gpu_stack,
+        cuda_version=given.cuda_version,
+        cudnn_version=given.cudnn_version,
+        tensorrt_version=given.tensorrt_version,
+        accept_licenses=[name for names in given.accept_license for name in names.split(",")],
+    )
+    options = build_options(given)
+    return doctor(
+        given.target, ort=given.ort, options=options, vendor=vendor, install=given.install, offline=given.offline
+    )

@@ -1,54 +1,84 @@
 """Runs upstream's `build.py`, with live progress and a full log."""
 
-import json
 import os
 import re
 import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from multiep import console
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
-from multiep.errors import ToolError
-from multiep.files import write_json
+from multiep.compile.folder import forget_other_settings
 from multiep.plan.build import Plan
 from multiep.process import lines_of, running
+from multiep.toolchain.vcvars import developer_environment
 
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
 _TROUBLE = re.compile(r"\b(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference")
 _LINES_SHOWN = 12
 
 
-def run_upstream(plan: Plan, tools: Sequence[Path]) -> Path:
-    """Configure and compile, going on from whatever the build folder holds. Return the log's path."""
-    log_path = plan.build_folder / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}.log"
-    log_path.parent.mkdir(parents=True, exist_ok=True)
-    environment = {
-        **{name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES},
+@dataclass(frozen=True)
+class Attempt:
+    code: int
+    log: Path
+    excerpt: str
+
+
+def run_upstream(plan: Plan, tools: Sequence[Path]) -> Attempt:
+    """Configure and compile, going on from whatever the build folder holds."""
+    logs, stamp = plan.build_folder / "logs", time.strftime("%Y%m%d-%H%M%S")
+    logs.mkdir(parents=True, exist_ok=True)
+    log_path = next(path for n in count() if not (path := logs / f"{stamp}{f'-{n}' if n else ''}.log").exists())
+    environment = _environment(plan, tools)
+    settings = [*plan.flags, *plan.variables.values(), *map(str, tools), *plan.parts[0].vcvars]
+    forget_other_settings(plan.build_folder / plan.config, settings)
+
+    doing = (
+        f"Configuring {plan.target.name}"
+        if plan.options.configure_only
+        else f"Compiling {plan.target.name} with {plan.pace}"
+    )
+    console.step(f"{doing}; the log is {log_path}")
+    started = time.monotonic()
+    with log_path.open("w", encoding="utf-8", buffering=1) as log:
+        log.write(f"{shlex.join(plan.command)}\n")
+        with running(plan.command, env=environment) as child:
+            excerpt = _follow(lines_of(child), log.write)
+    if not child.returncode:
+        console.step(f"  Done in {console.duration(time.monotonic() - started)}")
+    return Attempt(child.returncode, log_path, excerpt)
+
+
+def _environment(plan: Plan, tools: Sequence[Path]) -> dict[str, str]:
+    # Upstream reads ORT_BUILD_WITH_CACHE as a flag, which the plan would not show.
+    inherited = {
+        key: value for key, value in os.environ.items() if key not in (*REPOSITORY_VARIABLES, "ORT_BUILD_WITH_CACHE")
+    }
+    # Before vcvars, which fails on a long PATH. Upstream puts the chosen toolkit first by itself.
+    unwanted = [part.off_path for part in plan.parts if part.off_path]
+    folders = inherited.get("PATH", "").split(os.pathsep)
+    inherited["PATH"] = os.pathsep.join(
+        each for each in folders if not any(re.search(rule, each, re.I) for rule in unwanted)
+    )
+    if vcvars := plan.parts[0].vcvars:
+        console.step(f"Setting up MSVC {vcvars[-1].partition('=')[2]}")
+        inherited = developer_environment(vcvars, inherited)
+    remote = plan.options.remote_cache if plan.speed.env else None
+    return {
+        **inherited,
         **plan.env,
-        "PATH": os.pathsep.join([*map(str, tools), os.environ.get("PATH", "")]),
+        # Not in the plan, which is printed: it may hold a password.
+        **({"CCACHE_REMOTE_STORAGE": remote, "CCACHE_RESHARE": "1"} if remote else {}),
+        "PATH": os.pathsep.join([*map(str, tools), inherited["PATH"]]),
         "NINJA_STATUS": "[%f/%t] ",
         # Upstream stamps the library with `git log`, which must not find a repository around a snapshot.
         "GIT_CEILING_DIRECTORIES": str(plan.source.folder.resolve().parent),
     }
-    _forget_other_settings(plan, tools)
-
-    verb = "Configuring" if plan.options.configure_only else "Compiling"
-    console.step(f"{verb} {plan.target.name} with --parallel {plan.jobs}; the log is {log_path}")
-    started = time.monotonic()
-    with log_path.open("a", encoding="utf-8", buffering=1) as log:
-        log.write(f"{shlex.join(plan.command)}\n")
-        with running(plan.command, env=environment) as child:
-            excerpt = _follow(lines_of(child), log.write)
-    if child.returncode:
-        raise ToolError(
-            f"Upstream's build.py failed with exit code {child.returncode}:\n{excerpt}",
-            f"The whole log is {log_path}. The same command goes on from where this one stopped.",
-        )
-    console.step(f"  Done in {console.duration(time.monotonic() - started)}")
-    return log_path
 
 
 def toolchain_of(plan: Plan) -> dict[str, str]:
@@ -63,15 +93,6 @@ def toolchain_of(plan: Plan) -> dict[str, str]:
             toolchain[language.lower()] = f"{name} {version[1]}" if version else name
         toolchain["cmake"] = file.parent.name
     return dict(sorted(toolchain.items()))
-
-
-def _forget_other_settings(plan: Plan, tools: Sequence[Path]) -> None:
-    """CMake remembers a define that is no longer given. Without its cache it does not, and the objects stay."""
-    folder = plan.build_folder / plan.config
-    record, settings = folder / "multiep-settings.json", [*plan.flags, *plan.variables.values(), *map(str, tools)]
-    if not record.is_file() or json.loads(record.read_text(encoding="utf-8")) != settings:
-        (folder / "CMakeCache.txt").unlink(missing_ok=True)
-        write_json(record, settings)
 
 
 def _follow(lines: Iterable[str], write: Callable[[str], object]) -> str:

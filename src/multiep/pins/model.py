@@ -26,7 +26,7 @@ _LOCATIONS = {
     "pypi": (rf"{_FILE}(-[\w.]+){{4}}\.whl", "a wheel's file name"),
     "npm": (r"\w[\w.-]*@\d[\w.-]*", "name@version"),
     "debian": (rf"pool(/{_FILE})+", "a path that starts with pool/"),
-    "conda-forge": (rf"{_FILE}/{_FILE}\.conda", "subdir/file.conda"),
+    "conda-forge": (rf"{_FILE}/{_FILE}\.(conda|tar\.bz2)", "subdir/file.conda"),
 }
 
 
@@ -70,6 +70,24 @@ class Dependency(Table, frozen=True):
     keep: tuple[InnerPath, ...] = ()  # entries of that folder to keep; by default all
     patches: tuple[InnerPath, ...] = ()  # in ONNX Runtime's own tree
     cmake: str | None = None  # the text of a CMakeLists.txt to add
+    only_for: Name | None = None  # an EP; other builds do not fetch it
+
+
+class Override(Table, frozen=True):
+    """Takes the place of one row of upstream's cmake/deps.txt."""
+
+    url: Annotated[str, Meta(pattern=r"^https?://\S+/\w[\w.+-]*$")]
+    sha1: Commit
+    content: Name | None = None  # its name in FetchContent, where that is not the row's
+    patches: tuple[InnerPath, ...] = ()  # in ONNX Runtime's own tree
+
+
+class Speed(Table, frozen=True):
+    """How this very source can be compiled in batches."""
+
+    compilers: tuple[str, ...]  # those that it was measured with, such as "gcc 12"
+    batched: tuple[Name, ...]  # CMake targets
+    alone: tuple[InnerPath, ...] = ()  # ends of the paths of files that stay out
 
 
 class Published(Table, frozen=True):
@@ -100,6 +118,9 @@ class OrtPin(Table, frozen=True):
     published: tuple[Published, ...] = ()
     combinations: tuple[Combination, ...] = ()
     dependencies: Mapping[Name, Dependency] = field(default_factory=dict)
+    overrides: Mapping[Name, Override] = field(default_factory=dict)
+    patches: Mapping[Name, str] = field(default_factory=dict)  # unified diffs for ONNX Runtime's own tree
+    speed: Speed | None = None
     defines: Mapping[str, str] = field(default_factory=dict)
     departures: tuple[str, ...] = ()  # how its builds differ from upstream's
     cannot_build: Mapping[str, str] = field(default_factory=dict)  # an OS or a named EP -> why not
@@ -143,6 +164,22 @@ class Part(Table, frozen=True):
             raise ValueError(f"`libraries` and `optional` must be regular expressions: {error}") from error
 
 
+class Kit(Table, frozen=True):
+    """Archives that give an SDK when they are unpacked over each other."""
+
+    platforms: tuple[str, ...]
+    # Its own `downloads`, the pin's `files`, its parts' `wheels`, or `components` of NVIDIA's `manifest`.
+    take: Literal["downloads", "files", "wheels", "manifest"] = "downloads"
+    downloads: tuple[Download, ...] = ()
+    components: tuple[Name, ...] = ()
+    folder: InnerPath | None = None  # inside each archive; by default its single top folder, or else all of it
+    links: Mapping[InnerPath, InnerPath] = field(default_factory=dict)  # a further name -> the file or folder
+
+    def __post_init__(self) -> None:
+        if (self.take == "downloads") != bool(self.downloads) or (self.take == "manifest") != bool(self.components):
+            raise ValueError('give `downloads`, or another `take`; `components` go with `take = "manifest"`')
+
+
 class ComponentPin(Table, frozen=True):
     """An SDK or a build tool."""
 
@@ -150,6 +187,7 @@ class ComponentPin(Table, frozen=True):
     title: str
     license: str
     files: tuple[ComponentFile, ...] = ()
+    kits: tuple[Kit, ...] = ()  # tried in order
     accept: Name | None = None  # what --accept-license must name before its libraries are gathered
     terms: str | None = None
     manifest: str | None = None  # the address of NVIDIA's list of redistributable archives

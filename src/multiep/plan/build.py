@@ -1,9 +1,7 @@
 """Composes the declarations' contributions into one command for upstream's `build.py`."""
 
-import re
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,11 +9,24 @@ from typing import Any
 import msgspec
 
 from multiep.declare import OS_TITLES, BuildContext, Contribution, Sdk
+from multiep.errors import UsageError
 from multiep.files import short_digest
 from multiep.host import Host
 from multiep.options import BuildOptions, merge_defines
+from multiep.paths import content
 from multiep.pins.model import OrtPin
-from multiep.plan.sources import DependencyTree, GitTree, SourceTree, dependency_trees, source_tree
+from multiep.plan.pace import Pace, pace_of
+from multiep.plan.sources import (
+    DependencyTree,
+    GitTree,
+    LocalTree,
+    PatchedTree,
+    SourceTree,
+    dependency_trees,
+    override_trees,
+    source_tree,
+)
+from multiep.plan.speed import SpeedUp, speed_up
 from multiep.target import Target
 from multiep.vendor.versions import CUDA, Versions
 
@@ -28,6 +39,7 @@ class Plan:
     ort: str
     pin: OrtPin
     host: Host
+    is_for_this_host: bool
     options: BuildOptions
     config: str
     source: SourceTree
@@ -38,10 +50,20 @@ class Plan:
     # What shapes the result. Phases and job counts do not, so `command` and `env` add them.
     flags: tuple[str, ...]
     variables: Mapping[str, str]
-    jobs: int
-    sdks: tuple[Sdk, ...]
+    pace: Pace
+    parts: tuple[Contribution, ...]  # the platform's first
+    speed: SpeedUp
+    mirror: Path | None  # where upstream looks for its dependencies' archives
     programs: tuple[str, ...]
     blockers: tuple[str, ...]
+
+    @property
+    def jobs(self) -> int:
+        return self.pace.jobs
+
+    @property
+    def sdks(self) -> tuple[Sdk, ...]:
+        return tuple(sdk for part in self.parts for sdk in part.sdks)
 
     @property
     def command(self) -> list[str]:
@@ -54,65 +76,32 @@ class Plan:
         # For one job upstream passes no -j at all, and Ninja then takes every processor.
         one_job = {"CMAKE_BUILD_PARALLEL_LEVEL": "1"} if self.jobs == 1 else {}
         # No __pycache__ in the source tree, and log lines as they happen.
-        return {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", **one_job, **self.variables}
+        return {
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+            **one_job,
+            **self.variables,
+            **self.pace.env,
+            **self.speed.env,
+        }
 
     @property
     def binary_folder(self) -> Path:
         """Some generators add a folder for the configuration, and the user's flags may choose another one."""
-        words = [word for flag in self.flags for word in flag.split("=", 1)]
-        generator = [after for word, after in pairwise(words) if word == "--cmake_generator"][-1]
-        folder = self.build_folder / self.config
+        generator, folder = _generator(self.flags), self.build_folder / self.config
         if generator == "Xcode":
             return folder / (self.config + self.target.platform.xcode_suffix)
         return folder / self.config if generator.startswith(("Visual Studio", "Ninja Multi")) else folder
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "target": self.target.name,
-            "ort": self.ort,
-            "command": self.command,
-            "env": self.env,
-            "artifacts": [rule.pattern for rule in self.target.artifacts if rule.role == "library"],
-            "extras": [rule.pattern for rule in self.target.artifacts if rule.role != "library"],
-            "host": self.host.platform,
-            "sdks": [
-                {
-                    "name": sdk.name,
-                    "version": self.pin.uses.get(sdk.name),
-                    "folder": found.folder if (found := self.host.sdks.get(sdk.name)) else None,
-                }
-                for sdk in self.sdks
-            ],
-            "blockers": list(self.blockers),
-        }
+        from multiep.plan.views import as_json
+
+        return as_json(self)
 
     def to_text(self) -> str:
-        data = self.to_json()
-        sdks = [
-            f"{sdk['name']} {sdk['version'] or '(any version)'}: {sdk['folder'] or 'not found here'}"
-            for sdk in data["sdks"]
-        ]
-        sections = {
-            f"Command, on a {self.host.platform} host": [_quoted(self.command, self.host)],
-            "Environment": [f"{name}={value}" for name, value in self.env.items()],
-            "SDKs": sdks,
-            "Artifacts": data["artifacts"],
-            "Headers, licences and import library": data["extras"],
-            "Differences from upstream's build": self.pin.departures,
-            "Cannot be built here": self.blockers,
-        }
-        blocks = ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
-        return "\n\n".join([f"{self.target.name}, ONNX Runtime {self.ort}", *blocks])
+        from multiep.plan.views import as_text
 
-
-def _quoted(command: Sequence[str], host: Host) -> str:
-    """For pasting into the host's shell. multiep itself never runs a shell."""
-    if host.os != "windows":
-        return shlex.join(command)
-    return " ".join(
-        word if re.fullmatch(r"[\w./:=\\-]+", word) else '"' + word.replace('"', '""') + '"' for word in command
-    )
+        return as_text(self)
 
 
 def plan_build(
@@ -125,6 +114,7 @@ def plan_build(
     versions: Versions | None = None,
 ) -> Plan:
     """Where host cannot build the target, plan for a host that can, with placeholders for its folders."""
+    _refuse_impossible(target, options)
     own_cuda = pin.uses.get(CUDA)
     pin = msgspec.structs.replace(pin, uses=versions.to_build) if versions else pin
     blockers = _pin_blockers(target, ort, pin)
@@ -132,15 +122,21 @@ def plan_build(
     if foreign:
         blockers.insert(0, _wrong_host(target, host))
         needed = target.platform.build_hosts[0]
-        host = Host(os=needed, arch="arm64" if needed == "macos" else "x64")
+        host = Host(os=needed, arch="arm64" if needed == "macos" else "x64", gpus=host.gpus)
 
     builds, config = options.build_dir or Path("build"), options.config or "Release"
     context = BuildContext(
         target=target, pin=pin, host=host, options=options, config=config, stack=versions.stack if versions else None
     )
-    parts = [target.platform.contribute(context), *(ep.contribute(context) for ep in target.providers)]
+    of_eps = [ep.contribute(context) for ep in target.providers]
+    limit = next((part.limit for part in of_eps if part.limit), None)
+    parts = (target.platform.contribute(replace(context, limit=limit)), *of_eps)
     source = source_tree(ort, pin, options, cache=cache, builds=builds)
-    dependencies = dependency_trees(pin, source, cache=cache)
+    eps = [ep.name for ep in target.providers]
+    dependencies = (
+        *dependency_trees(pin, source, eps, cache=cache),
+        *override_trees(pin, options, source, cache=cache),
+    )
     # CMake ties a build folder to one source folder.
     # It also keeps the CUDA compiler that it first found.
     toolkit = f"-cuda{pin.uses[CUDA]}" if pin.uses.get(CUDA) != own_cuda else ""
@@ -149,8 +145,22 @@ def plan_build(
     def shown(folder: Path, placeholder: str) -> str:
         return placeholder if foreign else folder.as_posix()
 
-    overrides = {tree.name: shown(tree.folder, f"<{tree.name}>") for tree in dependencies}
-    layers = [_base_defines(overrides), pin.defines, *(part.defines for part in parts), options.defines]
+    declared = [flag for part in parts for flag in part.flags]
+    is_ninja = _generator([*declared, *options.upstream_flags]).startswith("Ninja")
+    pace = pace_of(host, options, parts, can_gate=is_ninja)
+    speed = speed_up(context, declared, is_ninja=is_ninja, cache=cache, build_folder=build_folder)
+    own = shown(content("vendor-pins") / "cmake", "<multiep>")
+    mirror, mirror_flags = _mirror(context, source, cache)
+    trees = {tree.name: shown(tree.folder, f"<{tree.name}>") for tree in dependencies}
+    layers = [
+        _base_defines(trees, is_whole=bool(pin.dependencies)),
+        {"CMAKE_PROJECT_onnxruntime_INCLUDE": f"{own}/project.cmake"},
+        speed.defines,
+        _launchers(speed, pace, [host.python, "-P", f"{own}/gate.py"]),
+        pin.defines,
+        *(part.defines for part in parts),
+        options.defines,
+    ]
     defines = merge_defines(pair for layer in layers for pair in layer.items())
     flags = (
         *("--config", config, "--build_shared_lib", "--skip_tests"),
@@ -159,15 +169,19 @@ def plan_build(
         # Compilers other than upstream's own warn about other things.
         "--compile_no_warning_as_error",
         *(("--allow_running_as_root",) if host.root else ()),
-        *(flag for part in parts for flag in part.flags),
+        *declared,
+        *speed.flags,
+        *((mirror_flags[0], shown(mirror, "<mirror>")) if mirror and mirror_flags else ()),
         *("--cmake_extra_defines", *(f"{name}={value}" for name, value in defines.items())),
         *options.upstream_flags,
     )
+    needs_git = isinstance(source, GitTree | PatchedTree) or any(tree.pin.patches for tree in dependencies)
     return Plan(
         target=target,
         ort=ort,
         pin=pin,
         host=host,
+        is_for_this_host=not foreign,
         options=options,
         config=config,
         source=source,
@@ -176,27 +190,63 @@ def plan_build(
         script=f"{shown(source.folder, '<source>')}/{BUILD_SCRIPT}",
         build_folder_argument=shown(build_folder, "<build>"),
         flags=flags,
-        jobs=options.parallel or _jobs(host, parts),
+        pace=pace,
+        parts=parts,
+        speed=speed,
+        mirror=mirror,
         variables={name: value for part in parts for name, value in part.env.items()},
-        sdks=tuple(sdk for part in parts for sdk in part.sdks),
         programs=(
             *(program for part in parts for program in part.programs),
-            *(("git",) if isinstance(source, GitTree) or any(tree.pin.patches for tree in dependencies) else ()),
             # Upstream patches the dependencies that it downloads. On Windows it finds the program inside git.
-            *(() if dependencies or host.os == "windows" else ("patch",)),
+            *(("git",) if needs_git or host.os == "windows" else ()),
+            *(() if pin.dependencies or host.os == "windows" else ("patch",)),
+            *((options.compiler_launcher,) if options.compiler_launcher else ()),
         ),
         blockers=(*blockers, *(each for part in parts for each in part.blockers), *_lost_defines(defines, context)),
     )
 
 
-def _base_defines(overrides: Mapping[str, str]) -> dict[str, str]:
+def _refuse_impossible(target: Target, options: BuildOptions) -> None:
+    has_cuda = any(ep.name == CUDA for ep in target.providers)
+    for flag, is_given in (
+        ("--cuda-minimal", options.cuda_minimal),
+        ("--no-attention-kernels", not options.attention_kernels),
+    ):
+        if is_given and not has_cuda:
+            raise UsageError(f"{target.name} has no CUDA, so {flag} means nothing.", "Leave it out.")
+    needs_more = [ep.title for ep in target.providers if ep.library or ep.name == "dml"]
+    if needs_more and any(flag.startswith("--minimal_build") for flag in options.upstream_flags):
+        raise UsageError(f"Upstream's --minimal_build cannot have {needs_more[0]}.", "Leave one of them out.")
+
+
+def _generator(flags: Sequence[str]) -> str:
+    words = [word for flag in flags for word in flag.split("=", 1)]
+    return [after for word, after in pairwise(words) if word == "--cmake_generator"][-1]
+
+
+def _mirror(context: BuildContext, source: SourceTree, cache: Path) -> tuple[Path | None, tuple[str, ...]]:
+    """Older trees look only in a folder of their own, and a user's tree is never written to."""
+    if context.pin.dependencies or "--use_vcpkg" in context.options.upstream_flags:
+        return None, ()
+    flag = "--cmake_deps_mirror_dir"
+    if context.accepts(flag, since=(1, 24)):
+        return cache / "mirror", (flag,)
+    return None if isinstance(source, LocalTree) else source.folder / "mirror", ()
+
+
+def _launchers(speed: SpeedUp, pace: Pace, gate: Sequence[str]) -> dict[str, str]:
+    chains = {"C": speed.launcher, "CXX": speed.launcher, "CUDA": (*(gate if pace.is_gated else ()), *speed.launcher)}
+    return {f"CMAKE_{language}_COMPILER_LAUNCHER": ";".join(chain) for language, chain in chains.items() if chain}
+
+
+def _base_defines(overrides: Mapping[str, str], *, is_whole: bool) -> dict[str, str]:
     defines = {
         # --skip_tests alone still compiles them.
         "onnxruntime_BUILD_UNIT_TESTS": "OFF",
         # Keeps the host's own protobuf or Abseil out of the build.
         "FETCHCONTENT_TRY_FIND_PACKAGE_MODE": "NEVER",
     }
-    if overrides:
+    if is_whole:
         defines["FETCHCONTENT_FULLY_DISCONNECTED"] = "ON"
     return defines | {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": folder for name, folder in overrides.items()}
 
@@ -210,10 +260,6 @@ def _lost_defines(defines: Mapping[str, str], context: BuildContext) -> list[str
     return [
         f"{when} upstream overwrites {name}. {fix}" for name in ("CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS") if name in defines
     ]
-
-
-def _jobs(host: Host, parts: Sequence[Contribution]) -> int:
-    return max(1, min(host.cpus, int(host.memory_gib / max(part.gib_per_job for part in parts))))
 
 
 def _wrong_host(target: Target, host: Host) -> str:

@@ -1,5 +1,6 @@
 """Which source trees a build uses, and where they will lie."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -7,7 +8,7 @@ from typing import TypeAlias
 from multiep.errors import UsageError
 from multiep.files import short_digest
 from multiep.options import BuildOptions
-from multiep.pins.model import ArchiveSource, Dependency, Download, GitSource, OrtPin
+from multiep.pins.model import ArchiveSource, Dependency, Download, GitSource, OrtPin, Override
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,16 @@ class LocalTree:
     folder: Path
 
 
-SourceTree: TypeAlias = GitTree | ArchiveTree | LocalTree
+@dataclass(frozen=True)
+class PatchedTree:
+    """A copy, so that pins with other patches or none can share the original."""
+
+    folder: Path
+    original: GitTree | ArchiveTree
+    patches: Mapping[str, str]
+
+
+SourceTree: TypeAlias = GitTree | ArchiveTree | LocalTree | PatchedTree
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class DependencyTree:
     name: str
     folder: Path
     pin: Dependency
+    override: Override | None = None  # where it comes from, in place of `pin.download`
 
 
 def is_commit(ref: str) -> bool:
@@ -48,6 +59,15 @@ def source_tree(pin_name: str, pin: OrtPin, options: BuildOptions, *, cache: Pat
     """Trees that cannot change are shared through the cache. One that moves lies with the builds."""
     if options.source:
         return LocalTree(options.source)
+    tree = _fetched_tree(pin_name, pin, options, cache, builds)
+    if not pin.patches or options.ref:  # the patches are for the pin's own commit
+        return tree
+    return PatchedTree(cache / "sources" / f"ort-{short_digest(tree.folder.name, pin.patches)}", tree, pin.patches)
+
+
+def _fetched_tree(
+    pin_name: str, pin: OrtPin, options: BuildOptions, cache: Path, builds: Path
+) -> GitTree | ArchiveTree:
     pinned = pin.source
     repo = options.repo or (pinned.repo if isinstance(pinned, GitSource) else None)
     if options.ref and repo:
@@ -71,14 +91,29 @@ def source_tree(pin_name: str, pin: OrtPin, options: BuildOptions, *, cache: Pat
     )
 
 
-def dependency_trees(pin: OrtPin, source: SourceTree, *, cache: Path) -> tuple[DependencyTree, ...]:
+def dependency_trees(pin: OrtPin, source: SourceTree, eps: Sequence[str], *, cache: Path) -> tuple[DependencyTree, ...]:
     trees = []
     for name, dependency in pin.dependencies.items():
+        if dependency.only_for not in (None, *eps):
+            continue
         # The patches come from the ONNX Runtime tree, so another tree may patch the same archive in another way.
         patches = (dependency.patches, _identity(source)) if dependency.patches else None
         origin = _key(dependency.download) if dependency.download else None
         key = short_digest(origin, dependency.folder, dependency.keep, dependency.cmake, patches)
         trees.append(DependencyTree(name, cache / "sources" / f"{name}-{key}", dependency))
+    return tuple(trees)
+
+
+def override_trees(
+    pin: OrtPin, options: BuildOptions, source: SourceTree, *, cache: Path
+) -> tuple[DependencyTree, ...]:
+    """Only for the pin's own commit: another may want another version. A define of the user's comes first."""
+    trees = []
+    for row, override in () if options.ref or options.source else pin.overrides.items():
+        name, key = override.content or row, short_digest(override.sha1, override.patches, _identity(source))
+        if f"FETCHCONTENT_SOURCE_DIR_{name.upper()}" not in options.defines:
+            folder = cache / "sources" / f"{name}-{key}"
+            trees.append(DependencyTree(name, folder, Dependency(patches=override.patches), override))
     return tuple(trees)
 
 

@@ -1,0 +1,177 @@
+"""Everything that a host lacks for a build, at once. It downloads nothing."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multiep import console
+from multiep.acquire.cache import Cache
+from multiep.compile.sdks import fetchable, matches, variables_of
+from multiep.declare import Problem, Sdk
+from multiep.errors import ToolError
+from multiep.host import Host
+from multiep.pins.store import PinStore
+from multiep.plan.build import Plan
+from multiep.plan.views import quoted
+from multiep.process import output_of
+from multiep.toolchain import vswhere
+from multiep.toolchain.packages import install_command, winget
+
+_GIB = 2**30
+_UNPACKED = 3.5  # an SDK's archives and its files together, for each byte downloaded
+_DEEPEST = 150  # characters below the source or the build folder; Windows' tools stop at 260
+_LEVELS = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    target: str
+    host: Host
+    problems: tuple[Problem, ...]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [each for each in self.problems if each.severity == "error"]
+
+    def describe(self, problem: Problem) -> str:
+        command = f"\n    {quoted(problem.install, self.host)}" if problem.install else ""
+        return f"{problem.message} {problem.fix}".strip() + command
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("code", "severity", "message", "fix")
+        problems = [
+            {**{key: getattr(each, key) for key in keys}, "command": list(each.install) or None}
+            for each in self.problems
+        ]
+        return {"schema": 1, "ok": not self.errors, "target": self.target, "problems": problems}
+
+    def to_text(self) -> str:
+        verdict = f"This host {'cannot' if self.errors else 'can'} build {self.target}."
+        hint = " --install runs the commands shown." if any(each.install for each in self.problems) else ""
+        return "\n".join([*(f"{each.severity}: {self.describe(each)}" for each in self.problems), verdict + hint])
+
+
+def diagnose(plan: Plan, pins: PinStore, cache: Cache, accept_licenses: Sequence[str]) -> Diagnosis:
+    problems = [Problem("cannot-build", blocker) for blocker in plan.blockers]
+    if plan.is_for_this_host:
+        accepted = {name.strip().lower() for name in accept_licenses}
+        problems += [*_programs(plan), *(each for part in plan.parts for each in part.problems)]
+        problems += [each for sdk in plan.sdks for each in _sdk(sdk, plan, pins, cache, accepted)]
+        problems += [*_room(plan, pins, cache), *_paths(plan), *_idle_options(plan)]
+    ordered = sorted(problems, key=lambda each: _LEVELS.index(each.severity))
+    return Diagnosis(plan.target.name, plan.host, tuple(ordered))
+
+
+def mend(diagnosis: Diagnosis) -> bool:
+    """Run the install commands, with their output on standard error. Whether there were any."""
+    commands = list(dict.fromkeys(each.install for each in diagnosis.errors if each.install))
+    for command in commands:
+        console.step(f"Running {quoted(command, diagnosis.host)}")
+        try:
+            subprocess.run(command, stdout=2, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            fix = "Run it yourself, as an administrator; apt may first need `apt-get update`."
+            raise ToolError(f"{quoted(command, diagnosis.host)} failed: {error}", fix) from error
+    return bool(commands)
+
+
+def _programs(plan: Plan) -> Iterator[Problem]:
+    for program in (each for each in plan.programs if not shutil.which(each)):
+        yield Problem(
+            "missing-program", f"{program} is not on PATH.", "Install it.", install_command(program, plan.host)
+        )
+    for command, problem in (trial for part in plan.parts for trial in part.trials):
+        try:
+            output_of(command)
+        except (OSError, subprocess.SubprocessError):
+            yield problem
+    if plan.parts[0].vcvars and not vswhere.has_windows_sdk():
+        yield Problem(
+            "windows-sdk", "No Windows SDK was found.", "Install one.", winget("Microsoft.WindowsSDK.10.0.26100")
+        )
+
+
+def _sdk(sdk: Sdk, plan: Plan, pins: PinStore, cache: Cache, accepted: set[str]) -> Iterator[Problem]:
+    pinned, installed = sdk.pin_in(plan.pin), plan.host.sdks.get(sdk.name)
+    title, ways = (
+        f"{sdk.title} {pinned or ''}".strip(),
+        " or ".join([f"--sdk {sdk.name}=DIR", *variables_of(sdk, pinned)[:1]]),
+    )
+    if installed is None:
+        yield Problem(
+            "missing-sdk",
+            f"{title} was not found.",
+            f"Install it and name its folder with {ways}. {sdk.advice}".strip(),
+        )
+    elif installed.to_fetch and (kit := fetchable(sdk, plan, pins)):
+        downloads, absent = kit.pinned_downloads(kit.kits[0]), f"{title} is not installed"
+        if kit.pin.accept and kit.pin.accept not in accepted:
+            fix = f"If you accept {kit.pin.terms}, add --accept-license {kit.pin.accept} to have it fetched."
+            yield Problem("license", f"{absent}.", f"{fix} Or name your own with {ways}.")
+        elif cache.offline and not all(cache.path_of(each).is_file() for each in downloads):
+            yield Problem(
+                "missing-sdk", f"{absent} and not in the cache.", f"Run once without --offline, or give {ways}."
+            )
+        else:
+            size = sum(each.size or 0 for each in downloads)
+            amount = f" ({console.megabytes(size)})" if size else ""
+            yield Problem("fetch", f"{absent}, and will be fetched into the cache{amount}.", severity="note")
+    elif "broken" in installed.facts:
+        yield Problem(
+            "broken-sdk", f"{installed.facts['broken']}.", f"Delete or replace it, or name another with {ways}."
+        )
+    elif not matches(installed, pinned, 2):
+        differs = f"{sdk.title} at {installed.folder} is {installed.facts.get('version')}, and the pin has {pinned}."
+        # A folder named on the command line is a choice; one that we came upon may be an accident.
+        if matches(installed, pinned, sdk.must_match) or sdk.name in plan.options.sdks:
+            yield Problem("sdk-version", differs, severity="warning")
+        else:
+            yield Problem(
+                "sdk-version", differs, f"Install that, or choose this one on purpose with --sdk {sdk.name}=DIR."
+            )
+
+
+def _room(plan: Plan, pins: PinStore, cache: Cache) -> Iterator[Problem]:
+    """Estimates, so they warn and do not refuse."""
+    kits = [
+        fetchable(sdk, plan, pins) for sdk in plan.sdks if (found := plan.host.sdks.get(sdk.name)) and found.to_fetch
+    ]
+    fetched = sum(each.size or 0 for kit in kits if kit for each in kit.pinned_downloads(kit.kits[0]))
+    built = 0 if plan.build_folder.exists() else sum(part.disk_gib for part in plan.parts)
+    disks: dict[int, tuple[Path, float]] = {}
+    for folder, gib in ((cache.root, _UNPACKED * fetched / _GIB), (plan.build_folder, built)):
+        existing = next((each for each in (folder, *folder.parents) if each.exists()), Path.cwd())
+        device = existing.stat().st_dev
+        disks[device] = (existing, gib + disks.get(device, (existing, 0))[1])
+    for folder, gib in disks.values():
+        if (free := shutil.disk_usage(folder).free / _GIB) < gib:
+            message = f"The disk of {folder} has {free:.1f} GiB free, and this build takes about {gib:.0f}."
+            yield Problem("disk", message, "Free some, or move --build-dir or MULTIEP_CACHE.", severity="warning")
+    heavy, each_job = plan.pace.heavy, max(part.gib_per_job for part in plan.parts)
+    needed = max(plan.jobs * each_job, heavy.gib_per_thread * heavy.threads if heavy else 0)
+    if needed > plan.host.memory_gib:
+        message = f"{plan.pace} can take {needed:.0f} GiB, and {plan.host.memory_gib:.1f} are free."
+        fix = "Close other programs, lower --parallel" + (", or add --no-attention-kernels." if heavy else ".")
+        yield Problem("memory", message, fix, severity="warning")
+
+
+def _paths(plan: Plan) -> Iterator[Problem]:
+    ways = {"build": "--build-dir", "source": "--source" if plan.options.source else "MULTIEP_CACHE"}
+    for kind, folder in (("build", plan.build_folder), ("source", plan.source.folder)):
+        if ";" in str(folder):
+            yield Problem("path", f"CMake splits {folder} at its semicolon.", f"Choose another with {ways[kind]}.")
+        if plan.host.os == "windows" and len(str(folder)) + _DEEPEST > 260:
+            message = f"Paths below {folder} can pass 260 characters, which MSVC cannot open even with long paths on."
+            yield Problem(
+                "path", message, f"Choose a short folder such as C:\\b with {ways[kind]}.", severity="warning"
+            )
+
+
+def _idle_options(plan: Plan) -> Iterator[Problem]:
+    if plan.options.remote_cache and not plan.speed.env:
+        yield Problem("remote-cache", "This build uses no ccache, so the remote cache is idle.", severity="warning")
+    if plan.options.msvc_toolset and plan.target.platform.os != "windows":
+        yield Problem("msvc-toolset", f"{plan.target.name} does not use MSVC.", severity="warning")

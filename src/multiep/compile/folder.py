@@ -1,0 +1,39 @@
+"""What a build folder remembers from one run to the next."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from multiep.files import remove, write_json
+
+_LESSONS = "multiep-lessons.json"
+
+
+class Lessons(msgspec.Struct, frozen=True):
+    nvcc_threads: int | None = None
+    unbatched: tuple[str, ...] = ()
+
+
+def recall(build_folder: Path) -> Lessons:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((build_folder / _LESSONS).read_bytes(), type=Lessons)
+    return Lessons()
+
+
+def remember(build_folder: Path, **changes: object) -> None:
+    write_json(build_folder / _LESSONS, msgspec.structs.asdict(recall(build_folder)) | changes)
+
+
+def forget_other_settings(folder: Path, settings: Sequence[str]) -> None:
+    """CMake remembers a define that is no longer given. Without its cache it does not, and the objects stay."""
+    record = folder / "multiep-settings.json"
+    with suppress(OSError, ValueError):
+        if json.loads(record.read_bytes()) == list(settings):
+            return
+    # FetchContent's helper projects have caches too, which would refuse another generator.
+    for cache in (folder / "CMakeCache.txt", *folder.glob("_deps/*-subbuild/CMakeCache.txt")):
+        remove(cache)
+    write_json(record, list(settings))

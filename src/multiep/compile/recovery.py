@@ -1,0 +1,81 @@
+"""Goes on by itself after the failures that it can mend, and explains the rest."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from multiep import console
+from multiep.compile.folder import remember
+from multiep.compile.survey import Surveyor
+from multiep.compile.upstream import Attempt, run_upstream
+from multiep.errors import ToolError
+from multiep.plan.build import Plan
+from multiep.plan.speed import EVERYTHING
+
+_FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
+_ERROR_IN = re.compile(r"(.+?):\d+:(?:\d+:)? (?:fatal )?error: |(?:In file included| +) from (.+?):\d+[:,]$")
+_INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+_MOST_ATTEMPTS = 40
+
+
+def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path]) -> tuple[Plan, Path]:
+    """Return the plan that succeeded, and its log."""
+    for _ in range(_MOST_ATTEMPTS):
+        if plan.pace.heavy:
+            remember(plan.build_folder, nvcc_threads=plan.pace.heavy.threads)
+        attempt = run_upstream(plan, tools)
+        if attempt.code == 0:
+            return plan, attempt.log
+        from multiep.explain import explain_log
+
+        explanation = explain_log(attempt.log)
+        is_memory = any(cause.code == "out-of-memory" for cause in explanation.causes) or attempt.code in (-9, 137)
+        following = (_slower(plan, surveyor) if is_memory else None) or _without_batches(plan, surveyor, attempt)
+        if following is None:
+            break
+        plan = following
+    known = f"\n\n{explanation.to_text()}" if explanation.causes else ""
+    raise ToolError(
+        f"Upstream's build.py failed with exit code {attempt.code}:\n{attempt.excerpt}{known}",
+        f"The whole log is {attempt.log}. The same command goes on from where this one stopped.",
+    )
+
+
+def _slower(plan: Plan, surveyor: Surveyor) -> Plan | None:
+    """Threads go last: their number is on nvcc's command line, so a change recompiles every CUDA file."""
+    pace, heavy = plan.pace.halved(), plan.pace.heavy
+    if pace is None and heavy and heavy.threads > 1:
+        surveyor.options = replace(surveyor.options, nvcc_threads=1)
+        plan, pace = surveyor.plan(), replace(plan.pace, heavy=replace(heavy, threads=1))
+    if pace is None:
+        return None
+    console.warn(f"the compile ran out of memory, and goes on with {pace}.")
+    return replace(plan, pace=pace)
+
+
+def _without_batches(plan: Plan, surveyor: Surveyor, attempt: Attempt) -> Plan | None:
+    """Two files of a batch may define one name. An error that is not the batch's comes again without it."""
+    if not plan.speed.is_batched:
+        return None
+    failed, blamed = [], set()
+    with attempt.log.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            if match := _FAILED.match(line):
+                failed.append(match[1])
+            elif match := _ERROR_IN.match(line[:1000]):
+                blamed.add(match[1] or match[2])
+    unbatched = []
+    for output in failed:
+        batch = plan.build_folder / plan.config / output.removesuffix(".o")
+        if "/Unity/" in output and batch.is_file():
+            members = _INCLUDE.findall(batch.read_text(encoding="utf-8"))
+            unbatched += ["/".join(Path(each).parts[-3:]) for each in [*blamed.intersection(members)] or members]
+        elif ".so" in Path(output).suffixes:
+            unbatched.append(EVERYTHING)
+    if not set(unbatched) - set(plan.host.unbatched):
+        return None
+    what = "all files" if EVERYTHING in unbatched else ", ".join(sorted(unbatched))
+    console.warn(f"a batch failed, so these are now compiled one by one: {what}")
+    remember(plan.build_folder, unbatched=[*plan.host.unbatched, *sorted(unbatched)])
+    return replace(surveyor.plan(), pace=plan.pace)

@@ -1,0 +1,73 @@
+"""A plan as JSON and as text."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from multiep.declare import InstalledSdk
+from multiep.host import Host
+from multiep.plan.build import Plan
+
+
+def as_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "schema": 1,
+        "target": plan.target.name,
+        "ort": plan.ort,
+        "command": plan.command,
+        "env": plan.env,
+        "artifacts": [rule.pattern for rule in plan.target.artifacts if rule.role == "library"],
+        "extras": [rule.pattern for rule in plan.target.artifacts if rule.role != "library"],
+        "host": plan.host.platform,
+        "sdks": [_sdk(sdk.name, sdk.pin_in(plan.pin), plan.host.sdks.get(sdk.name)) for sdk in plan.sdks],
+        "vcvars": list(plan.parts[0].vcvars),
+        "switches": [
+            {"flag": each.flag, "on": each.is_on, "saves": each.saves, "loses": each.loses}
+            for part in plan.parts
+            for each in part.switches
+        ],
+        "speed": list(plan.speed.summary),
+        "blockers": list(plan.blockers),
+    }
+
+
+def _sdk(name: str, version: str | None, found: InstalledSdk | None) -> dict[str, Any]:
+    return {"name": name, "version": version, "folder": found and found.folder, "fetch": bool(found and found.to_fetch)}
+
+
+def as_text(plan: Plan) -> str:
+    data = as_json(plan)
+    sdks = [
+        f"{sdk['name']} {sdk['version'] or '(any version)'}: "
+        f"{'to be fetched into ' * sdk['fetch']}{sdk['folder'] or 'not found here'}"
+        for sdk in data["sdks"]
+    ]
+    switches = [
+        line
+        for each in data["switches"]
+        for line in (f"{each['flag']}{' (on)' * each['on']}", f"  saves {each['saves']}", f"  loses {each['loses']}")
+    ]
+    sections = {
+        "First": [quoted(data["vcvars"], plan.host)] if data["vcvars"] else [],
+        f"Command, on a {plan.host.platform} host": [quoted(plan.command, plan.host)],
+        "Environment": [f"{name}={value}" for name, value in plan.env.items()],
+        "SDKs": sdks,
+        "Pace": [str(plan.pace), *plan.speed.summary],
+        "Artifacts": data["artifacts"],
+        "Headers, licences and import library": data["extras"],
+        "Smaller builds": switches,
+        "Differences from upstream's build": plan.pin.departures,
+        "Cannot be built here": plan.blockers,
+    }
+    blocks = ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
+    return "\n\n".join([f"{plan.target.name}, ONNX Runtime {plan.ort}", *blocks])
+
+
+def quoted(command: Sequence[str], host: Host) -> str:
+    """For pasting into the host's shell. multiep itself never runs a shell."""
+    if host.os != "windows":
+        return shlex.join(command)
+    return " ".join(
+        word if re.fullmatch(r"[\w./:=\\-]+", word) else '"' + word.replace('"', '""') + '"' for word in command
+    )

@@ -1,0 +1,1 @@
+"""Compilers: finding them, choosing one, and installing what is missing."""

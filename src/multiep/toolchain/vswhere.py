@@ -1,0 +1,68 @@
+"""Finds the installed Visual Studios and their toolsets."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from multiep.errors import ToolError
+from multiep.host import Toolset, VisualStudio
+
+_ASK = ("-products", "*", "-prerelease", "-format", "json", "-utf8")  # Build Tools are a product of their own
+
+
+def visual_studios() -> tuple[VisualStudio, ...]:
+    installer = _program_files() / "Microsoft Visual Studio" / "Installer"
+    program = shutil.which("vswhere.exe", path=os.pathsep.join([str(installer), os.environ.get("PATH", "")]))
+    if program is None:
+        return ()
+    try:
+        said = subprocess.run([program, *_ASK], capture_output=True, check=True, timeout=30).stdout
+        return tuple(
+            VisualStudio(
+                folder=Path(each["installationPath"]).as_posix(),
+                title=each.get("displayName") or f"Visual Studio {each['installationVersion']}",
+                version=each["installationVersion"],
+                is_preview=bool(each.get("isPrerelease")),
+                toolsets=toolsets_in(Path(each["installationPath"])),
+                installer=str(installer / "setup.exe"),
+            )
+            for each in json.loads(said)
+        )
+    except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError) as error:
+        raise ToolError(f"{program} failed: {error}", "Repair Visual Studio with its installer.") from error
+
+
+def toolsets_in(studio: Path) -> tuple[Toolset, ...]:
+    found = []
+    for folder in sorted(studio.glob("VC/Tools/MSVC/14.*")):
+        compilers = sorted(folder.glob("bin/Host*/*/cl.exe"))
+        pairs = tuple((each.parts[-3].lower().removeprefix("host"), each.parts[-2].lower()) for each in compilers)
+        found.append(Toolset(folder.name, pairs, _oldest_cuda(folder / "include" / "yvals_core.h")))
+    return tuple(each for each in found if each.pairs)  # an update leaves empty folders behind
+
+
+def has_windows_sdk() -> bool:
+    roots = [_program_files() / "Windows Kits" / "10"]
+    if sys.platform == "win32":
+        import winreg
+
+        name, view = r"SOFTWARE\Microsoft\Windows Kits\Installed Roots", winreg.KEY_READ | winreg.KEY_WOW64_32KEY
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, name, access=view) as key:
+            roots.append(Path(winreg.QueryValueEx(key, "KitsRoot10")[0]))
+    return any(any(root.glob("Include/*/um/Windows.h")) for root in roots)
+
+
+def _program_files() -> Path:
+    return Path(os.environ.get("PROGRAMFILES(X86)", "C:/Program Files (x86)"))
+
+
+def _oldest_cuda(header: Path) -> tuple[int, ...]:
+    with suppress(OSError):
+        if match := re.search(rb"expected CUDA (\d+)\.(\d+)", header.read_bytes()):
+            return (int(match[1]), int(match[2]))
+    return ()
