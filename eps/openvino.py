@@ -20,8 +20,8 @@ def probe(config: Path) -> Mapping[str, str]:
 OPENVINO = Sdk(
     name="openvino",
     title="OpenVINO",
-    # Its CMake folder, the wheel's package folder, or Intel's archive.
-    markers=("OpenVINOConfig.cmake", "cmake/OpenVINOConfig.cmake", "runtime/cmake/OpenVINOConfig.cmake"),
+    # Its CMake folder, the wheel's package folder, the unpacked wheel, or Intel's archive.
+    markers=tuple(f"{inside}OpenVINOConfig.cmake" for inside in ("", "cmake/", "openvino/cmake/", "runtime/cmake/")),
     variables=("OpenVINO_DIR", "INTEL_OPENVINO_DIR"),
     folders=("/opt/intel/openvino_{major}",),
     probe=probe,

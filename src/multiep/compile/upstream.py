@@ -18,7 +18,7 @@ from multiep.process import lines_of, running
 from multiep.toolchain.vcvars import developer_environment
 
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
-_TROUBLE = re.compile(r"\b(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference")
+_TROUBLE = re.compile(r"(?<![\w-])(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference")
 _LINES_SHOWN = 12
 
 
