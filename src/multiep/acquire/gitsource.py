@@ -2,13 +2,16 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from multiep import console
 from multiep.acquire.cache import Cache
 from multiep.errors import ToolError
-from multiep.files import atomic
+from multiep.files import atomic, remove
 from multiep.plan.sources import GitTree
 
 _ALTERNATIVES = (
@@ -110,11 +113,54 @@ def edited(folder: Path) -> ToolError:
     )
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="multiep-"))
+    try:
+        yield folder
+    finally:
+        remove(folder)
+
+
+def remote_commits(repo: str, refs: Iterable[str], folder: Path) -> dict[str, str]:
+    """The commits of those refs that repo has. As in a fetch, a tag wins over a branch. folder is any empty one."""
+    wanted = list(refs)
+    patterns = [pattern for ref in wanted for pattern in (ref, f"{ref}^{{}}")]
+    said = git_in(folder, "ls-remote", "--", _address(repo), "HEAD", *patterns, **_time_limit(_SECONDS_TO_ANSWER))
+    listed = {name: commit for commit, _, name in (line.partition("\t") for line in said.splitlines())}
+    found = {}
+    for ref in wanted:
+        # An annotated tag is an object of its own, and `^{}` names the commit behind it.
+        names = [f"{prefix}{ref}{peel}" for prefix in ("", "refs/tags/", "refs/heads/") for peel in ("^{}", "")]
+        if commit := next((listed[name] for name in names if name in listed), None):
+            found[ref] = commit
+    return found
+
+
+def peek(repo: str, ref: str, names: Sequence[str], folder: Path) -> str:
+    """Put just these files of ref into folder, an empty one, and return the commit.
+
+    Where the server can filter, that takes a few megabytes of a tree that has hundreds.
+    """
+    git_in(folder, "init", "--quiet")
+    git_in(folder, "remote", "add", "--", "origin", _address(repo))
+    git_in(folder, "fetch", "--quiet", "--depth=1", "--no-tags", "--filter=blob:none", "--", "origin", ref)
+    commit = git_in(folder, "rev-parse", "FETCH_HEAD^{commit}")
+    if names and (present := git_in(folder, "ls-tree", "--name-only", commit, "--", *names).splitlines()):
+        # As plain files: a link in another's tree could point anywhere.
+        git_in(folder, "-c", "core.symlinks=false", "checkout", "--quiet", commit, "--", *present)
+    return commit
+
+
+def _address(repo: str) -> str:
+    """git ignores --depth for a plain path."""
+    return Path(repo).resolve().as_uri() if Path(repo).is_dir() else repo
+
+
 def _fetch(tree: GitTree, folder: Path, expected: str | None) -> str:
     shown = without_password(tree.repo)
     console.step(f"Fetching {tree.ref} from {shown}")
-    # git ignores --depth for a plain path.
-    repo = Path(tree.repo).resolve().as_uri() if Path(tree.repo).is_dir() else tree.repo
+    repo = _address(tree.repo)
     try:
         # A fetch may rightly take long, so the time limit goes on a cheap question.
         git_in(folder, "ls-remote", "--", repo, "HEAD", **_time_limit(_SECONDS_TO_ANSWER))

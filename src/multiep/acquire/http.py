@@ -37,6 +37,19 @@ def size_of(url: str) -> int | None:
         return None
 
 
+def probe(url: str) -> tuple[int, int | None]:
+    """The status and the size, without the content. A GET, because some servers refuse a HEAD."""
+    headers = {"User-Agent": f"multiep/{__version__}", "Accept-Encoding": "identity"}
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT[0]) as response:
+            length = response.headers.get("Content-Length", "")
+            is_page = response.headers.get("Content-Type", "").startswith("text/html")
+            # A sign-in page says nothing about the file.
+            return 401 if response.ok and is_page else response.status_code, int(length) if length.isdigit() else None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise ToolError(f"Cannot reach {urlsplit(url).hostname}: {_root_cause(error)}", _ADVICE) from error
+
+
 def listing(url: str, scratch: Path) -> tuple[Any, str | None]:
     """Parsed JSON, and the address of its next page."""
     scratch.unlink(missing_ok=True)

@@ -1,18 +1,24 @@
 """Finds pin files, and checks what their shape alone cannot."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from msgspec.structs import astuple
 
 from multiep import registry
 from multiep.declare import OS_TITLES
 from multiep.errors import UsageError
 from multiep.paths import content
-from multiep.pins.model import ComponentPin, DefaultPins, OrtPin, StackPin
-from multiep.tomlfile import read_toml
+from multiep.pins.model import ComponentPin, DefaultPins, Download, OrtPin, StackPin
+from multiep.tomlfile import Table, read_toml
 
 ORT, STACK = "ort", "stack"
 _MANUAL = "docs/pins.md"
+
+Pin: TypeAlias = OrtPin | StackPin | ComponentPin
+_Shape = TypeVar("_Shape", bound=Pin)
 
 
 class PinStore:
@@ -36,41 +42,55 @@ class PinStore:
         return sorted(sorted(self._files(kind)), key=lambda name: [*map(int, re.findall(r"\d+", name))], reverse=True)
 
     def ort(self, name: str) -> OrtPin:
-        path = self._path(ORT, name)
-        pin = read_toml(path, OrtPin, see=_MANUAL)
-        _require_known(path, "platform", (package.platform for package in pin.published), registry.platforms())
-        _require_known(path, "EP", (ep for package in pin.published for ep in package.eps), registry.providers())
-        _require_known(path, "OS or EP", pin.cannot_build, [*OS_TITLES, *registry.providers()])
-        for each in pin.combinations:
-            on_platform = [ep for package in pin.published if package.platform == each.platform for ep in package.eps]
-            _require_known(path, f"published EP for {each.platform}", (each.core, each.providers), on_platform)
-        self._require_pins(path, pin.uses)
-        return pin
+        return self._valid(ORT, name, OrtPin)
 
     def stack(self, name: str) -> StackPin:
-        path = self._path(STACK, name)
-        pin = read_toml(path, StackPin, see=_MANUAL)
-        _require_known(path, "platform", pin.platforms, registry.platforms())
-        _require_known(path, "OS", pin.drivers, OS_TITLES)
-        self._require_pins(path, pin.uses)
-        return pin
+        return self._valid(STACK, name, StackPin)
 
     def component(self, kind: str, version: str) -> ComponentPin:
-        path = self._path(kind, version)
-        pin = read_toml(path, ComponentPin, see=_MANUAL)
-        platforms = [name for file in pin.files for name in file.platforms]
-        platforms += [wheel.platform for part in pin.parts.values() for wheel in part.wheels]
-        _require_known(path, "platform", platforms, registry.platforms())
+        return self._valid(kind, version, ComponentPin)
+
+    def read(self, kind: str, name: str) -> Pin:
+        """With only its shape checked. `faults` gives the rest."""
+        path = self.path(kind, name)
+        if kind == ORT:
+            return read_toml(path, OrtPin, see=_MANUAL)
+        return read_toml(path, StackPin, see=_MANUAL) if kind == STACK else read_toml(path, ComponentPin, see=_MANUAL)
+
+    def faults(self, path: Path, pin: Pin) -> Iterator[UsageError]:
+        """Every name in the pin that stands for nothing."""
+        for what, names, known in self._references(pin):
+            choices = list(known)
+            for name in dict.fromkeys(names):
+                if name not in choices:
+                    yield UsageError(f"{path}: unknown {what} '{name}'.", f"Known: {', '.join(choices) or 'none'}")
+
+    def _valid(self, kind: str, name: str, shape: type[_Shape]) -> _Shape:
+        path = self.path(kind, name)
+        pin = read_toml(path, shape, see=_MANUAL)
+        if fault := next(self.faults(path, pin), None):
+            raise fault
         return pin
 
-    def _require_pins(self, path: Path, uses: Mapping[str, str]) -> None:
-        for kind, version in uses.items():
-            _require_known(path, f"{kind} pin", [version], self._files(kind))
+    def _references(self, pin: Pin) -> Iterator[tuple[str, Iterable[str], Iterable[str]]]:
+        yield "platform", _platforms_in(pin), registry.platforms()
+        if isinstance(pin, ComponentPin):
+            return
+        if isinstance(pin, StackPin):
+            yield "OS", pin.drivers, OS_TITLES
+        else:
+            yield "EP", (ep for package in pin.published for ep in package.eps), registry.providers()
+            yield "OS or EP", pin.cannot_build, [*OS_TITLES, *registry.providers()]
+            for each in pin.combinations:
+                eps = [ep for package in pin.published if package.platform == each.platform for ep in package.eps]
+                yield f"published EP for {each.platform}", (each.core, each.providers), eps
+        for kind, version in pin.uses.items():
+            yield f"{kind} pin", [version], self._files(kind)
 
     def _files(self, kind: str) -> dict[str, Path]:
         return {file.stem: file for folder in reversed(self._folders) for file in (folder / kind).glob("*.toml")}
 
-    def _path(self, kind: str, name: str) -> Path:
+    def path(self, kind: str, name: str) -> Path:
         if path := self._files(kind).get(name):
             return path
         if kind not in self.kinds():
@@ -78,8 +98,22 @@ class PinStore:
         raise UsageError(f"There is no {kind} pin '{name}'.", f"Choose from: {', '.join(self.names(kind))}")
 
 
-def _require_known(path: Path, what: str, names: Iterable[str], known: Iterable[str]) -> None:
-    choices = list(known)
-    for name in names:
-        if name not in choices:
-            raise UsageError(f"{path}: unknown {what} '{name}'.", f"Known: {', '.join(choices) or 'none'}")
+def tables_in(value: object) -> Iterator[Table]:
+    """At any depth, the outermost first."""
+    if isinstance(value, Table):
+        yield value
+        value = astuple(value)
+    if isinstance(value, tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tables_in(item)
+
+
+def downloads_in(pin: Pin) -> list[Download]:
+    return list(dict.fromkeys(table for table in tables_in(pin) if isinstance(table, Download)))
+
+
+def _platforms_in(pin: Pin) -> Iterator[str]:
+    for table in tables_in(pin):
+        yield from getattr(table, "platforms", ())
+        if platform := getattr(table, "platform", None):
+            yield platform
