@@ -35,7 +35,7 @@ def write(folder, files):
 
 FIRST = {
     "VERSION_NUMBER": f"{OLD}\n",
-    "tools/ci_build/build.py": declared("--use_cuda", "--use_dml", "--old"),
+    "tools/ci_build/build.py": declared("--use_cuda", "--use_dml", "--no_telemetry", "--old"),
     "cmake/deps.txt": "#Name;Url;SHA1\ndate;https://a.invalid/v1.zip;aa\neigen;https://a.invalid/e.zip;bb\ngone;x;cc\n",
     "cmake/CMakeLists.txt": "# cmake_minimum_required(VERSION 2.8)\ncmake_minimum_required(VERSION 3.28)\n",
     "cmake/external/dml.cmake": "set(DML_PACKAGE_DIR ${PACKAGES_DIR}/Microsoft.AI.DirectML.1.15.4)\n",
@@ -50,7 +50,9 @@ SECOND = {
     "cmake/external/dml.cmake": "set(DML_PACKAGE_DIR ${PACKAGES_DIR}/Microsoft.AI.DirectML.1.99.0)\n",
     HEADER: "#define ORT_API_VERSION 91\n",
 }
-SETTINGS = '[uses]\ncmake = "3.31.10"\ndirectml = "1.15.4"\n[defines]\nA = "1"\n'
+SETTINGS = '[uses]\ncmake = "3.31.10"\ndirectml = "1.15.4"\n[defines]\nA = "1"\n' + "".join(
+    f'[overrides.{row}]\nurl = "https://a.invalid/{row}.zip"\nsha1 = "{"0" * 40}"\n' for row in ("date", "eigen")
+)
 
 
 def git_pin(repo, tag, commit):
@@ -80,12 +82,14 @@ def upstream(tmp_path):
 def test_a_release_is_pinned_and_its_changes_are_reported(cli, upstream):
     data = cli("pins", "add", NEW, "--repo", "up stream", "--json").json
     assert (data["name"], data["like"], data["commit"]) == (NEW, OLD, upstream.second)
-    assert data["flags"] == {"added": ["--use_dmls"], "removed": ["--old", "--use_dml"]}
+    assert data["flags"] == {"added": ["--use_dmls"], "removed": ["--no_telemetry", "--old", "--use_dml"]}
     assert (data["api"], data["cmake"]) == ({"old": 90, "new": 91}, {"old": "3.28", "new": "9.1"})
     changed = [(each["name"], bool(each["old"]), bool(each["new"])) for each in data["dependencies"]]
     assert changed == [("date", True, True), ("fresh", False, True), ("gone", True, False)]
     concerns = "\n".join(data["concerns"])
     assert "take --use_dml, which the plans pass for win-arm64-dml, win-x64-dml. It has --use_dmls." in concerns
+    assert "--no_telemetry is gone, and the plans do without" in concerns
+    assert "--disable_contrib_ops" in concerns
     assert "--use_cuda" not in concerns
     assert "--old" not in concerns
     assert "needs CMake 9.1" in concerns
@@ -93,7 +97,7 @@ def test_a_release_is_pinned_and_its_changes_are_reported(cli, upstream):
 
     pin = PinStore(["pins"]).ort(NEW)
     assert (pin.source.repo, pin.source.tag) == (upstream.repo.as_posix(), f"v{NEW}")
-    assert (pin.uses["cmake"], pin.defines) == ("3.31.10", {})
+    assert (pin.uses["cmake"], pin.defines, list(pin.overrides)) == ("3.31.10", {}, ["eigen"])
     before = snapshot(Path("pins"))
     for more in ((), ("--name", OLD)):
         again = cli("pins", "add", f"v{NEW}", "--repo", upstream.repo, *more)
@@ -102,7 +106,7 @@ def test_a_release_is_pinned_and_its_changes_are_reported(cli, upstream):
 
 
 def test_a_forks_branch_stays_buildable_after_it_moves(cli, upstream, tmp_path):
-    write_ort_pin(OLD, git_pin(closed_address(), f"v{OLD}", upstream.first) + SETTINGS)
+    write_ort_pin(OLD, git_pin(closed_address(), f"v{OLD}", upstream.first) + '[defines]\nA = "1"\n')
     shown = cli("pins", "add", "main", "--repo", upstream.repo, "--like", OLD).out
     assert "C API version: 90 -> 91" in shown
     assert "date: v1.zip -> v2.zip" in shown
@@ -190,7 +194,7 @@ def download(location, content, origin="url", size=None):
 
 
 def write_tool_pins(**downloads):
-    write_ort_pin("unused", git_pin("nowhere", "v0", "none"))
+    write_ort_pin("unused", git_pin("nowhere", "v0", "0" * 40))
     head = 'schema = 1\ntitle = "A"\nlicense = "MIT"\n[[files]]\nplatforms = ["linux-x64"]\n'
     write(Path("pins/tool"), {f"{name}.toml": head + text for name, text in downloads.items()})
 
@@ -208,7 +212,7 @@ def test_the_shipped_pins_pass_offline(cli):
 def test_all_faults_are_listed_at_once(cli):
     uses = '[uses]\ncuda = "13.0.2"\ncudnn = "8.9.4.25"\nninja = "0"\ncmake = "0"\n'
     write_tool_pins(a=download("https://a.invalid/a.zip", b"1"), b=download("https://a.invalid/a.zip", b"2"))
-    write_ort_pin("misfit", git_pin("nowhere", "v0", "none") + uses)
+    write_ort_pin("misfit", git_pin("nowhere", "v0", "0" * 40) + uses)
     write_ort_pin("broken", "version = ")
     result = cli("pins", "check", "--offline")
     assert result.code == 1

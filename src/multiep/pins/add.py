@@ -89,7 +89,7 @@ def add_pin(ref: str, *, repo: str | None = None, name: str | None = None, like:
         notes.append(f"{ref} may move, so the pin names its commit. After the next sync, add another pin.")
     source = {"kind": "git", "repo": kept, "tag": tag, "commit": commit}
     table = _table(source, base, drift, pins, notes, whole=like is not None)
-    found = list(concerns(msgspec.convert(table, OrtPin), new))
+    found = list(concerns(msgspec.convert(table, OrtPin), drift))
 
     path = folder / ORT / f"{name}.toml"
     with locked(cache.root / "locks" / "pins"):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from multiep.plan.build import plan_build
 from multiep.target import legal_targets
 
 _TITLES = {"version": "Version", "api": "C API version", "cmake": "CMake minimum", "directml": "DirectML"}
-_VARIANTS = (BuildOptions(),)
+_VARIANTS = (BuildOptions(), BuildOptions(contrib_ops=False, compiler_launcher="any"))
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,17 @@ def _change(old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> str
     return f"{old_file} -> {new_file if old_folder == new_folder else new['url']}"
 
 
-def concerns(pin: OrtPin, facts: Facts) -> Iterator[str]:
+def concerns(pin: OrtPin, drift: Drift) -> Iterator[str]:
     """What would break a build with this pin, or make it differ from upstream's."""
-    for flag, targets in sorted(_planned_flags(pin).items()):
-        if flag not in facts.flags:
-            similar = closest(flag, facts.flags, cutoff=0.8)
-            hint = f" It has {similar}." if similar else ""
-            yield f"build.py does not take {flag}, which the plans pass for {_some(targets)}.{hint}"
+    facts, gone = drift.new, drift.old.flags - drift.new.flags if drift.old else frozenset()
+    passed = _planned_flags(pin, facts.flags)
+    for flag in sorted(passed.keys() - facts.flags):
+        similar = closest(flag, facts.flags, cutoff=0.8)
+        hint = f" It has {similar}." if similar else ""
+        yield f"build.py does not take {flag}, which the plans pass for {_some(passed[flag])}.{hint}"
+    # Plans leave some flags out where the tree lacks them, and a renamed one would go unnoticed.
+    for flag in sorted(gone.intersection(_planned_flags(pin, facts.flags | gone)).difference(passed)) if gone else ():
+        yield f"{flag} is gone, and the plans do without it. See what took its place."
     cmake, directml = pin.uses.get("cmake"), pin.uses.get("directml")
     if cmake and facts.cmake and is_older(cmake, facts.cmake):
         yield f"It needs CMake {facts.cmake}, and `uses` names {cmake}. Add a newer cmake pin and name that."
@@ -107,20 +112,18 @@ def concerns(pin: OrtPin, facts: Facts) -> Iterator[str]:
         yield f"Its C API version is {facts.api}, where a release of {pin.version} has {pin.release[1]}."
 
 
-def _planned_flags(pin: OrtPin) -> dict[str, list[str]]:
-    """With the targets that pass each, on every host that builds them. EPs add their flags independently."""
+def _planned_flags(pin: OrtPin, accepted: frozenset[str]) -> dict[str, list[str]]:
+    """With the targets that pass each, on any host that builds them. EPs add their flags independently."""
     users: dict[str, dict[str, None]] = {}
-    for target in (each for each in legal_targets() if len(each.eps) <= 1):
-        if not {target.platform.os, *target.eps}.isdisjoint(pin.cannot_build):
+    for target in legal_targets():
+        if len(target.eps) > 1 or not {target.platform.os, *target.eps}.isdisjoint(pin.cannot_build):
             continue
-        for os in target.platform.build_hosts:
-            for arch in ("x64", "arm64"):
-                for options in _VARIANTS:
-                    host = Host(os=os, arch=arch, root=os == "linux")
-                    with suppress(UsageError):  # a switch that this target refuses
-                        words = plan_build(target, "new", pin, host, options, Path()).command
-                        for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
-                            users.setdefault(flag, {})[target.name] = None
+        for os, arch, options in product(target.platform.build_hosts, ("x64", "arm64"), _VARIANTS):
+            host = Host(os=os, arch=arch, root=os == "linux", upstream_accepts=accepted)
+            with suppress(UsageError):  # a switch that this target refuses
+                for word in plan_build(target, "new", pin, host, options, Path()).command:
+                    if word.startswith("--"):
+                        users.setdefault(word.partition("=")[0], {})[target.name] = None
     return {flag: list(targets) for flag, targets in users.items()}
 
 
