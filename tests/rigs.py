@@ -1,20 +1,28 @@
 """What the tests run on: real compilers and git, and a download server on loopback."""
 
 import hashlib
+import io
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from real_packages import CACHE
 
 from multiep import api
+from multiep.acquire.cache import Cache
+from multiep.acquire.tools import tool_folders
 from multiep.host import detect_host
 from multiep.pins.model import Download
+from multiep.pins.store import PinStore
+from multiep.plan.build import plan_build
+from multiep.target import parse_target
 
 ROOT = Path(__file__).parents[1]
 MINGW = "x86_64-w64-mingw32-gcc"
@@ -47,6 +55,44 @@ def ok(*command, **options):
     done = run(*command, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def build_tool(name):
+    """The pinned CMake or Ninja."""
+    need_linux_x64()
+    plan = plan_build(parse_target("linux-x64"), "", PinStore().ort("1.26.0"), detect_host(), api.BuildOptions(), CACHE)
+    return shutil.which(name, path=os.pathsep.join(map(str, tool_folders(plan, PinStore(), Cache(CACHE)))))
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def write_files(folder, files):
+    for name, data in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(data)
+    return Path(folder).absolute()
+
+
+def toolkit(folder, version, gcc=14):
+    """The headers by which a CUDA toolkit is recognised."""
+    headers = dict.fromkeys(("cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h"), "")
+    headers["cuda_runtime_api.h"] = f"#define CUDART_VERSION  {version}\n"
+    headers["crt/host_config.h"] = f"#if __GNUC__ > {gcc}\n#if _MSC_VER < 1910 || _MSC_VER >= 1950\n"
+    return write_files(Path(folder, "include"), headers).parent
+
+
+def as_toml(download):
+    return (
+        "{ "
+        + ", ".join(f'{key} = "{getattr(download, key)}"' for key in ("origin", "location", "hash", "sha256"))
+        + " }"
+    )
 
 
 def compile_library(path, *flags, code="int answer(void) { return 42; }"):

@@ -21,6 +21,8 @@ print("cmake is", shutil.which("cmake"), "and ninja is", shutil.which("ninja"))
 if arguments.stand_in == "fail":
     sys.stdout.buffer.write(b"[1/2] \xff\nkernel.cc:7: error: expected ';'\n" + b"a note\n" * 100)
     sys.exit(1)
+if arguments.stand_in == "hungry" and int(others[others.index("--parallel") + 1]) > int(os.environ["STAND_IN_JOBS"]):
+    sys.exit("c++: fatal error: Killed signal terminated program cc1plus")
 if arguments.stand_in == "hang":
     compiler = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
     Path(os.environ["STAND_IN_PID_FILE"]).write_text(f"{compiler.pid}\n")

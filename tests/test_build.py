@@ -105,6 +105,15 @@ def test_a_failed_compile_shows_the_error_and_keeps_the_log(cli, tree):
     assert log.read_text().count("a note") == 100
 
 
+@pytest.mark.parametrize(("fitting", "code", "attempts"), [(2, 0, 3), (0, 3, 4)])
+def test_after_running_out_of_memory_it_goes_on_with_fewer_jobs(cli, tree, monkeypatch, fitting, code, attempts):
+    monkeypatch.setenv("STAND_IN_JOBS", str(fitting))
+    result = cli("build", "linux-x64", "--source", tree, "--parallel", "8", "--", "--stand_in", "hungry")
+    assert (result.code, len(list(Path.cwd().glob("build/*/logs/*.log")))) == (code, attempts)
+    assert "goes on with 2 jobs" in result.err
+    assert ("out-of-memory" in result.err) == bool(code)  # the log is explained
+
+
 def test_a_rule_that_matches_nothing_is_an_error(cli, tree):
     result = cli("build", "linux-x64", "--source", tree, "--", "--stand_in", "nothing")
     assert result.code == 3

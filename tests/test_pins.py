@@ -25,7 +25,9 @@ def test_all_shipped_pins_are_valid_and_say_how_far_they_are_checked(cli):
 def test_the_debian_pin_needs_no_github():
     pin = PinStore().ort("1.21.0-debian")
     downloads = [pin.source.download, *(each.download for each in pin.dependencies.values() if each.download)]
-    assert {(each.origin, each.hash) for each in downloads} == {("debian", "computed"), ("conda-forge", "computed")}
+    assert {(each.origin, each.hash) for each in downloads} == {
+        (origin, "computed") for origin in ("debian", "conda-forge", "pypi")
+    }
 
 
 @pytest.mark.parametrize(

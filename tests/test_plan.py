@@ -44,7 +44,11 @@ def test_flagship(cli):
         "onnxruntime_providers_cuda.dll",
         "DirectML.dll",
     ]
-    assert [(sdk["name"], sdk["version"]) for sdk in data["sdks"]] == [("cuda", "12.8.1"), ("cudnn", "9.8.0.87")]
+    assert {sdk["name"]: sdk["version"] for sdk in data["sdks"]} == {
+        "cuda": "12.8.1",
+        "cudnn": "9.8.0.87",
+        "directml": "1.15.4",
+    }
 
 
 def test_planning_writes_nothing(cli, tmp_path):
@@ -68,17 +72,97 @@ def test_arm64_is_crossed_only_from_another_processor():
 
 
 @pytest.mark.parametrize(
-    ("target", "gib", "threads", "jobs"),
+    ("target", "gib", "options", "pace"),
     [
-        ("linux-x64", 64, 1, "16"),
-        ("linux-x64", 9, 1, "4"),
-        ("linux-x64-cuda", 32, 2, "3"),
-        ("linux-x64-cuda", 1, 1, "1"),
+        ("linux-x64", 64, {}, (16, None, None)),
+        ("linux-x64", 9, {}, (4, None, None)),
+        ("linux-x64-tensorrt", 32, {}, (14, None, 1)),
+        ("linux-x64-cuda", 32, {}, (14, 4, 1)),
+        ("linux-x64-cuda", 32, {"nvcc_threads": 2}, (14, 2, 2)),
+        ("linux-x64-cuda", 128, {}, (16, 5, 4)),
+        ("linux-x64-cuda", 128, {"cuda_archs": "86"}, (16, 16, 1)),
+        ("linux-x64-cuda", 1, {}, (1, 1, 1)),
+        ("linux-x64-cuda", 32, {"upstream_flags": ("--cmake_generator", "Unix Makefiles")}, (6, None, 1)),
     ],
 )
-def test_jobs_fit_the_memory(target, gib, threads, jobs):
-    host = Host(os="linux", cpus=16, memory_gib=gib)
-    assert after(plan(target, host, nvcc_threads=threads).command, "--parallel") == jobs
+def test_the_pace_fits_the_memory(target, gib, options, pace):
+    planned = plan(target, Host(os="linux", cpus=16, memory_gib=gib), **options)
+    threads = after(planned.command, "--nvcc_threads") if "--use_cuda" in planned.command else None
+    chosen = (after(planned.command, "--parallel"), planned.env.get("MULTIEP_HEAVY_JOBS"), threads)
+    assert tuple(each and int(each) for each in chosen) == pace
+
+
+def test_a_build_folder_keeps_its_nvcc_threads_while_they_fit():
+    roomy, tight = (Host(os="linux", cpus=16, memory_gib=gib, earlier_nvcc_threads=2) for gib in (128, 6))
+    assert [after(plan("linux-x64-cuda", host).command, "--nvcc_threads") for host in (roomy, tight)] == ["2", "1"]
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "expected"),
+    [
+        ("86", {}, "86-real;86-virtual"),
+        ("89,8.6", {"ptx": False}, "89-real;86-real"),
+        ("90a", {}, "90a-real;90-virtual"),
+        ("86,90a-virtual", {}, "86-real;90a-virtual;90-virtual"),
+        ("native", {}, "75-real;89-real;89-virtual"),
+        ("Ampere hopper", {}, "80-real;86-real;90-real;90-virtual"),
+        ("jetson", {}, "72-real;87-real;87-virtual"),  # CUDA 12 has no SM 110
+    ],
+)
+def test_architectures(given, options, expected):
+    planned = plan("linux-x64-cuda", Host(os="linux", gpus=(75, 89)), cuda_archs=given, **options)
+    assert f"CMAKE_CUDA_ARCHITECTURES={expected}" in planned.command
+
+
+@pytest.mark.parametrize(
+    ("ort", "accepted", "present", "absent"),
+    [
+        ("1.26.0", None, "--cmake_deps_mirror_dir", "--no_telemetry"),
+        ("1.21.0", None, "--enable_cuda_minimal_build", "--cmake_deps_mirror_dir"),
+        ("1.21.0", {"--no_telemetry"}, "--no_telemetry", "--enable_cuda_minimal_build"),
+        ("1.26.0", set(), "onnxruntime_CUDA_MINIMAL=ON", "--cmake_deps_mirror_dir"),
+    ],
+)
+def test_the_trees_own_flags_come_before_its_pins_release(ort, accepted, present, absent):
+    command = plan("linux-x64-tensorrt", Host(os="linux", upstream_accepts=accepted), ort).command
+    assert (present in command, absent in command) == (True, False)
+
+
+def test_the_plan_says_what_each_switch_saves_and_loses(cli):
+    switches = cli("plan", "win-x64-cuda", "--no-attention-kernels", "--json").json["switches"]
+    assert {each["flag"]: each["on"] for each in switches if each["saves"] and each["loses"]} == {
+        "--no-contrib-ops": False,
+        "--cuda-minimal": False,
+        "--no-attention-kernels": True,
+    }
+
+
+def test_batches_are_for_the_measured_source_and_compiler_only():
+    def is_batched(compiler=("gcc", 12), ort="1.21.0-debian", **options):
+        command = plan("linux-x64", Host(os="linux", compiler=compiler), ort, **options).command
+        return any(word.startswith("MULTIEP_BATCHED=") for word in command)
+
+    assert is_batched()
+    others = [{"compiler": ("gcc", 14)}, {"ort": "1.26.0"}, {"plain": True}, {"source": Path("/tree")}]
+    assert not any(is_batched(**other) for other in others)
+
+
+def test_a_launcher_takes_ccaches_place_and_plain_has_neither():
+    host = Host(os="linux", sdks={"ccache": InstalledSdk("/c")})
+    launchers = [
+        [
+            word.partition("=")[2]
+            for word in plan("linux-x64", host, **options).command
+            if "CXX_COMPILER_LAUNCHER" in word
+        ]
+        for options in ({}, {"compiler_launcher": "sccache"}, {"plain": True})
+    ]
+    assert launchers == [["/c/bin/ccache"], ["sccache"], []]
+
+
+def test_a_remote_caches_password_is_never_shown(cli):
+    result = cli("plan", "linux-x64", "--remote-cache", "redis://me:secret@127.0.0.1")
+    assert (result.code, "secret" in result.out + result.err) == (0, False)
 
 
 def test_flags_pass_through(cli):
@@ -112,8 +196,9 @@ def test_one_job_is_enforced_although_upstream_passes_no_limit_for_it():
     ("target", "flags", "folder"),
     [
         ("linux-x64", (), "Release"),
-        ("win-x64", (), "Release/Release"),
-        ("win-x64", ("--cmake_generator", "Ninja"), "Release"),
+        ("win-x64", (), "Release"),
+        ("win-arm64", (), "Release/Release"),
+        ("win-x64", ("--cmake_generator", "Visual Studio 17 2022"), "Release/Release"),
         ("osx-arm64", ("--cmake_generator=Xcode",), "Release/Release"),
         ("ios-arm64", (), "Release/Release-iphoneos"),
     ],
@@ -130,8 +215,8 @@ def test_openvinos_old_string_abi_reaches_every_file():
 
 
 def test_a_pin_says_what_it_cannot_build():
-    assert "CUTLASS" in plan("linux-x64-cuda", ort="1.21.0-debian").blockers[0]
-    assert not plan("linux-x64-tensorrt", ort="1.21.0-debian").blockers
+    assert "Linux builds only" in plan("win-x64", WINDOWS, ort="1.21.0-debian").blockers[0]
+    assert not plan("linux-x64-cuda", ort="1.21.0-debian").blockers
 
 
 def test_each_source_has_a_build_folder_of_its_own():
@@ -146,7 +231,13 @@ def test_each_source_has_a_build_folder_of_its_own():
         (["--parallel", "0"], "--parallel must be 1 or more"),
         (["--parallel", "many"], "--parallel"),
         (["--config", "Fast"], "RelWithDebInfo"),
-        (["--cuda-archs", "86,ampere"], "'ampere'"),
+        (["--cuda-archs", "86,amper"], "'amper'"),
+        (["--cuda-archs", "86,121"], "not for 121"),
+        (["--cuda-archs", "85"], "not for 85"),
+        (["--cuda-archs", "90-virtual", "--no-ptx"], "leaves nothing"),
+        (["--msvc-toolset", "v143"], "like 14.39"),
+        (["--remote-cache", "https://x"], "redis://"),
+        (["--", "--minimal_build"], "cannot have CUDA"),
         (["--", "--build_dir=x"], "Give --build-dir before"),
         (["-D", "NOVALUE"], "NAME=VALUE"),
         (["--ort", "9.9"], "1.21.0-debian"),
@@ -160,3 +251,16 @@ def test_bad_flags(cli, flags, cause):
     result = cli("plan", "win-x64-cuda", *flags)
     assert (result.code, result.out) == (2, "")
     assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("win-x64-tensorrt --no-contrib-ops", "TensorRT needs the contrib"),
+        ("win-x64-cuda-tensorrt -- --disable_contrib_ops", "TensorRT needs the contrib"),
+        ("win-x64-dml --cuda-minimal", "has no CUDA"),
+    ],
+)
+def test_pairs_that_cannot_be_built(cli, words, cause):
+    result = cli("plan", *words.split())
+    assert (result.code, cause in result.err) == (2, True)

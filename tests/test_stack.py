@@ -113,7 +113,7 @@ def test_a_stack_agrees_with_the_audits_tables(name):
         ("build linux-x64-cuda --cudnn-version 8.9", "cuDNN 8.9.4.25 is for CUDA 11"),
         ("build linux-x64-cuda --cuda-version 12.3", "There is no cuda pin '12.3'"),
         ("build linux-x64-cuda --gpu-stack cu10", "Choose from: cu13, cu12, cu11"),
-        ("build linux-x64-cuda --gpu-stack cu13 --cuda-archs 61", "compiles for SM 75 and later"),
+        ("build linux-x64-cuda --gpu-stack cu13 --cuda-archs 61", "compiles for 75, 80"),
         ("build linux-arm64-cuda --ort 1.21.0 --gpu-stack cu11", "no libraries for linux-arm64"),
         ("bundle win-x64-cuda --gpu-stack cu13", "Add --ort 1.27.0"),
         ("bundle win-x64-cuda --ort 1.21.0 --gpu-stack cu11", "Compile it: multiep build"),

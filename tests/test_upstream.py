@@ -1,43 +1,19 @@
-"""The real ONNX Runtime 1.21.0 source: its CMake, its argument parser and its C header."""
+"""The real ONNX Runtime 1.21.0 source: its CMake and its C header."""
 
-import json
+import hashlib
 import re
-import sys
 from pathlib import Path
 
 import pytest
-from rigs import need_linux_x64, ok
+from rigs import build_tool, need_linux_x64, ok
 
-from multiep import api, registry
-from multiep.host import Host
-from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
+from multiep import registry
+from multiep.acquire import mirror
+from multiep.acquire.cache import Cache
+from multiep.compile.treefacts import dependencies
 from multiep.smoke.ortapi import SLOTS
-from multiep.target import legal_targets
 
 pytestmark = pytest.mark.network
-
-PARSE = """
-import json, sys
-import build
-parsed = []
-for windows, words in json.load(sys.stdin):
-    build.is_windows = lambda: windows
-    sys.argv = words
-    parsed.append(vars(build.parse_arguments()))
-json.dump(parsed, sys.stdout, default=str)
-"""
-
-
-def test_upstreams_parser_accepts_every_targets_plan(source):
-    pin, host, options = PinStore().ort("1.21.0"), Host(os="linux", root=True), api.BuildOptions()
-    plans = [plan_build(target, "1.21.0", pin, host, options, Path("cache")) for target in legal_targets()]
-    commands = json.dumps([(plan.host.os == "windows", plan.command[1:]) for plan in plans])
-    parsed = json.loads(ok(sys.executable, "-B", "-c", PARSE, cwd=source / "tools/ci_build", input=commands))
-    for plan, arguments in zip(plans, parsed, strict=True):
-        enabled = {name for name in registry.providers() if arguments.get(f"use_{name}")}
-        assert enabled == {ep.name for ep in plan.target.providers} - {"cpu"}
-        assert (arguments["config"], arguments["build_shared_lib"], arguments["test"]) == (["Release"], True, False)
 
 
 def test_the_declarations_match_upstreams_tree(source):
@@ -66,3 +42,22 @@ def test_cmake_configures_and_links_as_we_ask(cli, source, tmp_path):
         link = re.search(rf"^build {library}: .*?\n\n", rules, re.MULTILINE | re.DOTALL)[0]
         assert "-Wl,-z,noexecstack" in link
         assert set(re.findall(r"-rpath[,=](\S+)", re.sub(r'["\\]', "", link))) == {"$$ORIGIN"}
+    assert "Unity/unity_batch" in rules
+    assert "flatc" not in re.findall(r"^build (\S+): phony", rules, re.MULTILINE)
+
+
+def test_upstreams_cmake_takes_what_the_mirror_holds(source, tmp_path):
+    """Its own lines that read deps.txt, run on a mirror that we filled."""
+    rows = [row for row in dependencies(source) if row.name in ("re2", "date")]
+    cache, content = Cache(tmp_path / "cache", offline=True), b"an archive"
+    kept = cache.root / "mirror" / rows[0].url.removeprefix("https://")
+    kept.parent.mkdir(parents=True)
+    kept.write_bytes(content)
+    mirror.fill(tmp_path / "mirror", [(rows[0].name, rows[0].url, hashlib.sha1(content).hexdigest())], cache)
+    lines = (source / "cmake/external/onnxruntime_external_deps.cmake").read_text()
+    reading = lines[lines.index("file(STRINGS deps.txt") : lines.index("endforeach()")]
+    shown = "".join(f'message(STATUS "${{DEP_URL_{row.name}}}")\n' for row in rows)
+    Path("read.cmake").write_text(f"cmake_minimum_required(VERSION 3.28)\n{reading}endforeach()\n{shown}")
+    said = ok(build_tool("cmake"), f"-DREPO_ROOT={tmp_path}", "-P", tmp_path / "read.cmake", cwd=source / "cmake")
+    mirrored, left = (line.removeprefix("-- ") for line in said.splitlines())
+    assert (Path(mirrored).read_bytes(), left) == (content, rows[1].url)

@@ -77,7 +77,8 @@ def build(
     surveyor, settings = _surveyor(target, ort, options, vendor), load_settings()
     cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
     delivery = make_delivery(surveyor.target, out, formats, ignore, skip_smoke, packaging, plugins, settings)
-    delivery = with_vendor_order(delivery, surveyor.versions, vendor, settings, cache)
+    versions = for_target(surveyor.target, surveyor.ort, vendor, surveyor.pins, prebuilt=False)
+    delivery = with_vendor_order(delivery, versions, vendor, settings, cache)
     return run_build(surveyor, delivery, cache, vendor.accept_licenses)
 
 

@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     upstream_flags: list[str] = []
-    if "--" in words and words[0] in ("build", "plan"):
+    if "--" in words and words[0] in ("build", "plan", "doctor"):
         words, upstream_flags = words[: words.index("--")], words[words.index("--") + 1 :]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # file names may hold what the console cannot show

@@ -22,7 +22,7 @@ class Surveyor:
     ort: str
     pins: PinStore
     options: BuildOptions
-    versions: Versions
+    versions: Versions | None
     cache: Path
     lacking: set[str] = field(default_factory=set)  # aids that could not be fetched
     machine: Host = field(default_factory=detect_host)  # free memory is read once, so that the pace holds
