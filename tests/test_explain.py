@@ -22,7 +22,7 @@ GOOD = """\
 CMake Deprecation Warning at CMakeLists.txt:2 (cmake_minimum_required):
   Compatibility with CMake < 3.5 will be removed from a future version of
   CMake.
--- Performing Test HAS_SHORTEN_64_TO_32 - Failed
+NVCC_ERROR = nvcc fatal   : Unknown option '-Wstrict-aliasing'
 fatal: not a git repository (or any of the parent directories): .git
 [ 11%] Performing download step (download, verify and extract) for 'date-populate'
 warning: going on without the submodules: Could not resolve host: example.invalid
@@ -30,7 +30,7 @@ warning: going on without the submodules: Could not resolve host: example.invali
 a.cc:7:3: warning: ignoring return value of 'std::bad_alloc onnxruntime::error::Make()'
     7 |   ORT_THROW("error: cannot open shared object file");
 a.cc(9): warning C4996: 'Killed': was declared deprecated
-    0 Error(s)
+    0 Error(s) -- Performing Test HAS_SHORTEN_64_TO_32 - Failed
 build [INFO] - Build complete
 """
 KILLED = "c++: fatal error: Killed signal terminated program cc1plus\n"
@@ -79,6 +79,10 @@ def test_logs_as_windows_saves_them(encoding, mark, newline):
     coloured = "C:\\Zoë\\a.cc: \x1b[01;31m\x1b[Kfatal error\x1b[m\x1b[K C1060: heap\n"
     (cause,) = explained((mark + "one\ntwo\n" + coloured).replace("\n", newline).encode(encoding)).causes
     assert (cause.code, cause.line, cause.excerpt) == ("out-of-memory", 3, "C:\\Zoë\\a.cc: fatal error C1060: heap")
+
+
+def test_a_log_copied_from_a_web_page():
+    assert found(KILLED.replace(" ", "\xa0")) == [("out-of-memory", 1)]
 
 
 def test_a_code_page_and_utf_16_appended_to_it():

@@ -11,8 +11,8 @@ from multiep.explain.sieve import Sieve
 from multiep.explain.signatures import Signature, pattern_of, signatures
 
 _MOST_ERRORS = 8
-# A warning, or source code that a compiler quotes, may hold any words.
-_HARMLESS = re.compile(r"(?:^|\s)\d+ \| |\bwarning ?(?:[A-Z#]+[\d-]+D?)? ?:(?!.*\berror\b)")
+# A warning, or source code that a compiler quotes, may hold any words. So may upstream's trial of an nvcc flag.
+_HARMLESS = re.compile(r"NVCC_ERROR = |(?:^|\s)\d+ \| |\bwarning ?(?:[A-Z#]+[\d-]+D?)? ?:(?!.*\berror\b)")
 _ERROR_HINTS = (b"error", b"failed", b"fatal", b"[e:", b"exception")
 _ERROR = re.compile(
     # CMake's message is in the indented lines below.

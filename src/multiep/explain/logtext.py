@@ -54,8 +54,8 @@ def blocks_of(stream: io.BufferedReader, name: str) -> Iterator[Block]:
         carried, line = "", 1
         # The rest of the line comes along, so that only a huge line is ever cut.
         while fresh := reader.read(BLOCK) + reader.readline(BLOCK):
-            # NULs are left where PowerShell appended UTF-16 to other text.
-            text = carried + _ESCAPES.sub("", fresh.replace("\0", ""))
+            # NULs are left where PowerShell appended UTF-16 to other text, and hard spaces by a copy from a web page.
+            text = carried + _ESCAPES.sub("", fresh.replace("\0", "").replace("\xa0", " "))
             yield Block(text, line)
             cut = max(0, len(text) - _OVERLAP)
             cut = text.rfind("\n", max(0, cut - _OVERLAP), cut) + 1 or cut
