@@ -4,8 +4,13 @@ import asyncio
 import os
 import re
 import shutil
+import subprocess
+import sys
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpack import unpack
@@ -76,15 +81,43 @@ def dotnet_home() -> Path:
     return conda_tools("dotnet-sdk=8", "dotnet-runtime=8") / "lib" / "dotnet"
 
 
-def conda_tools(*specs: str) -> Path:
-    """A conda-forge environment that holds these packages."""
+def windows_python() -> tuple[Path, Path]:
+    """A Python for Wine, and a folder with multiep's dependencies for it. 3.12 crashes Wine 8."""
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    windows = {
+        "sys_platform": "win32",
+        "platform_system": "Windows",
+        "platform_machine": "AMD64",
+        "python_version": "3.11",
+    }
+    listed = map(Requirement, project["dependencies"])
+    # pip would judge the markers by this host, and so also misses colorama.
+    wanted = [f"{each.name}{each.specifier}" for each in listed if not each.marker or each.marker.evaluate(windows)]
+    packages = CACHE / "test-packages" / f"windows-packages-{short_digest(wanted)}"
+    with locked(packages):
+        if not packages.exists():
+            with atomic(packages) as scratch:
+                platform = ("--platform", "win_amd64", "--python-version", "3.11", "--only-binary=:all:")
+                pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", str(scratch))
+                subprocess.run([*pip, *platform, *wanted, "colorama"], check=True)
+    return conda_tools("python=3.11", platform="win-64") / "python.exe", packages
+
+
+def conda_tools(*specs: str, platform: str | None = None) -> Path:
+    """A conda-forge environment that holds these packages, for this host or for that conda platform."""
     import rattler
 
     async def install(prefix: Path) -> None:
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, cache_dir=CACHE / "test-packages" / "conda", show_progress=False)
+        subdir = rattler.Platform(platform) if platform else rattler.Platform.current()
+        virtual = [
+            rattler.GenericVirtualPackage(rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0"))
+        ]
+        host = virtual if platform else rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=host)
+        cache = CACHE / "test-packages" / "conda"
+        await rattler.install(records, prefix, cache_dir=cache, platform=subdir, show_progress=False)
 
-    folder = CACHE / "test-packages" / f"tools-{short_digest(specs)}"
+    folder = CACHE / "test-packages" / f"tools-{short_digest(specs, *filter(None, [platform]))}"
     with locked(folder):
         if not (folder / "installed").exists():  # an environment cannot be moved, so it is made in place
             asyncio.run(install(folder))
