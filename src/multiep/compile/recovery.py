@@ -1,6 +1,7 @@
 """Goes on by itself after the failures that it can mend, and explains the rest."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,15 @@ from multiep.plan.build import Plan
 from multiep.plan.speed import EVERYTHING
 
 _FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
-_ERROR_IN = re.compile(r"(.+?):\d+:(?:\d+:)? (?:fatal )?error: |(?:In file included| +) from (.+?):\d+[:,]$")
+_DIAGNOSTIC = re.compile(r"(.+?):\d+:(?:\d+:)? (?:fatal )?(error|warning|note: in expansion|note)")
+_INCLUDED_FROM = re.compile(r"(?:In file included| +) from (.+?):\d+[:,]$")
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _MOST_ATTEMPTS = 40
 
 
 def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path]) -> tuple[Plan, Path]:
     """Return the plan that succeeded, and its log."""
+    failures: Counter[str] = Counter()
     for _ in range(_MOST_ATTEMPTS):
         if plan.pace.heavy:
             remember(plan.build_folder, nvcc_threads=plan.pace.heavy.threads)
@@ -31,7 +34,9 @@ def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path])
 
         explanation = explain_log(attempt.log)
         is_memory = any(cause.code == "out-of-memory" for cause in explanation.causes) or attempt.code in (-9, 137)
-        following = (_slower(plan, surveyor) if is_memory else None) or _without_batches(plan, surveyor, attempt)
+        following = (_slower(plan, surveyor) if is_memory else None) or _without_batches(
+            plan, surveyor, attempt, failures
+        )
         if following is None:
             break
         plan = following
@@ -54,23 +59,19 @@ def _slower(plan: Plan, surveyor: Surveyor) -> Plan | None:
     return replace(plan, pace=pace)
 
 
-def _without_batches(plan: Plan, surveyor: Surveyor, attempt: Attempt) -> Plan | None:
+def _without_batches(plan: Plan, surveyor: Surveyor, attempt: Attempt, failures: Counter[str]) -> Plan | None:
     """Two files of a batch may define one name. An error that is not the batch's comes again without it."""
     if not plan.speed.is_batched:
         return None
-    failed, blamed = [], set()
-    with attempt.log.open(encoding="utf-8", errors="replace") as lines:
-        for line in lines:
-            if match := _FAILED.match(line):
-                failed.append(match[1])
-            elif match := _ERROR_IN.match(line[:1000]):
-                blamed.add(match[1] or match[2])
     unbatched = []
-    for output in failed:
+    for output, (named, including) in _failed_steps(attempt.log).items():
         batch = plan.build_folder / plan.config / output.removesuffix(".o")
+        failures[output] += 1
         if "/Unity/" in output and batch.is_file():
             members = _INCLUDE.findall(batch.read_text(encoding="utf-8"))
-            unbatched += ["/".join(Path(each).parts[-3:]) for each in [*blamed.intersection(members)] or members]
+            blamed = named.intersection(members) or including.intersection(members)
+            # A file that is wrongly blamed would be followed by the next, so a batch has two chances.
+            unbatched += [_ending(each) for each in (blamed if blamed and failures[output] <= 2 else members)]
         elif ".so" in Path(output).suffixes:
             unbatched.append(EVERYTHING)
     if not set(unbatched) - set(plan.host.unbatched):
@@ -79,3 +80,27 @@ def _without_batches(plan: Plan, surveyor: Surveyor, attempt: Attempt) -> Plan |
     console.warn(f"a batch failed, so these are now compiled one by one: {what}")
     remember(plan.build_folder, unbatched=[*plan.host.unbatched, *sorted(unbatched)])
     return replace(surveyor.plan(), pace=plan.pace)
+
+
+def _ending(source: str) -> str:
+    return "/".join(Path(source).parts[-3:])
+
+
+def _failed_steps(log: Path) -> dict[str, tuple[set[str], set[str]]]:
+    """For each output: the files that its errors lie in, and those through which their headers were included."""
+    steps: dict[str, tuple[set[str], set[str]]] = {}
+    current, in_error = None, False
+    chain: list[str] = []
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        for line in (each[:1000] for each in lines):
+            if match := _FAILED.match(line):
+                current = steps.setdefault(match[1], (set(), set()))
+            elif match := _INCLUDED_FROM.match(line):
+                chain.append(match[1])
+            elif current and (match := _DIAGNOSTIC.match(line)):
+                in_error = match[2] == "error" or (in_error and match[2] == "note: in expansion")
+                if in_error:
+                    current[0].add(match[1])
+                    current[1].update(chain)
+                chain = []
+    return steps
