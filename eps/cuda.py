@@ -1,5 +1,5 @@
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from multiep import recipes
@@ -121,6 +121,30 @@ def incomplete_toolkit(toolkit: InstalledSdk, minimal: bool) -> tuple[Problem, .
     return (Problem("incomplete-sdk", message, fix),) if lacks else ()
 
 
+def known_traps(context: BuildContext, version: str, archs: Sequence[str], minimal: bool) -> Iterator[Problem]:
+    """From upstream's files and reports. None was reproduced, so they warn and do not refuse."""
+    release, os, contrib = context.pin.release[:2], context.target.platform.os, context.options.contrib_ops
+    sms = {numbers(each)[0] for each in archs}
+    traps = {
+        ("CUDA 12.9's headers do not compile on Windows for SM 100 and later.", "Take CUDA 12.8 or 13."): (
+            os == "windows" and numbers(version)[:2] == (12, 9) and max(sms) >= 100
+        ),
+        ("The CUDA provider of 1.25 and 1.26 is reported not to compile without contrib operators.", "Keep them."): (
+            not contrib and not minimal and release in ((1, 25), (1, 26))
+        ),
+        ("The minimal CUDA provider is reported not to compile before 1.21.", "Choose a later --ort."): (
+            minimal and release < (1, 21)
+        ),
+        ("Without SM 80 in the list, upstream drops kernels that SM 86 to 89 use too.", "Add 80 to --cuda-archs."): (
+            release >= (1, 23) and contrib and not minimal and 80 not in sms and any(80 < sm < 90 for sm in sms)
+        ),
+        ("Upstream runs nvcc through a shell, and its path has a space.", "Move the toolkit, or MULTIEP_CACHE."): (
+            os == "linux" and release >= (1, 23) and " " in context.sdk(TOOLKIT).folder
+        ),
+    }
+    return (Problem("known-trap", *words, severity="warning") for words, applies in traps.items() if applies)
+
+
 def contribute(context: BuildContext) -> Contribution:
     options, platform = context.options, context.target.platform
     toolkit, cudnn = context.sdk(TOOLKIT), context.sdk(CUDNN)
@@ -133,9 +157,11 @@ def contribute(context: BuildContext) -> Contribution:
     archs = architectures(given, version, gpus=context.host.gpus, ptx=options.ptx, strict=bool(options.cuda_archs))
     threads = nvcc_threads(context, count_of(archs))
     defines = {"CMAKE_CUDA_ARCHITECTURES": ";".join(archs)}
-    if not options.attention_kernels:
+    if platform.os == "windows":  # upstream leaves the suffix out, and under Ninja CMake does not add it
+        defines["CMAKE_CUDA_COMPILER"] = f"{toolkit.folder}/bin/nvcc.exe"
+    if not (options.attention_kernels and options.contrib_ops):
         defines |= {f"onnxruntime_USE_{kind}_ATTENTION": "OFF" for kind in _ATTENTION}
-    has_flag = context.accepts("--enable_cuda_minimal_build", since=(1, 20))
+    has_flag = context.accepts("--enable_cuda_minimal_build", since=(1, 21))
     if minimal and not has_flag:
         defines["onnxruntime_CUDA_MINIMAL"] = "ON"
     cross = context.host.arch != platform.arch
@@ -159,7 +185,7 @@ def contribute(context: BuildContext) -> Contribution:
         limit=compiler_limit(version, toolkit.facts if version == found else {}) if version else None,
         switches=switches(context, minimal),
         blockers=(f"CUDA is not cross-compiled: build {platform.name} on an {platform.arch} host.",) if cross else (),
-        problems=incomplete_toolkit(toolkit, minimal),
+        problems=(*incomplete_toolkit(toolkit, minimal), *known_traps(context, version, archs, minimal)),
     )
 
 

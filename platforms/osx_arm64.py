@@ -7,6 +7,7 @@ def contribute(context: BuildContext) -> Contribution:
     oldest_macos = "14.0" if context.pin.release >= (1, 24) else "13.3"
     return Contribution(
         flags=("--cmake_generator", "Ninja", "--osx_arch", "arm64", "--apple_deploy_target", oldest_macos),
+        defines={"CMAKE_OSX_DEPLOYMENT_TARGET": oldest_macos},  # from about 1.24 on, that flag alone is ignored
         programs=("xcrun",),
         trials=recipes.xcode("macosx"),
         archives=("protoc_mac_universal",),

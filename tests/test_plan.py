@@ -264,3 +264,18 @@ def test_bad_flags(cli, flags, cause):
 def test_pairs_that_cannot_be_built(cli, words, cause):
     result = cli("plan", *words.split())
     assert (result.code, cause in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("ort", "options", "trap"),
+    [
+        ("1.26.0", {}, None),
+        ("1.21.0", {"cuda_archs": "86", "contrib_ops": False}, None),
+        ("1.26.0", {"cuda_archs": "86"}, "SM 80"),
+        ("1.26.0", {"contrib_ops": False}, "without contrib"),
+        ("1.19.2", {"cuda_minimal": True}, "before 1.21"),
+    ],
+)
+def test_known_traps(ort, options, trap):
+    said = [each.message for part in plan("linux-x64-cuda", ort=ort, **options).parts for each in part.problems]
+    assert [trap in each for each in said] == [True] * bool(trap)

@@ -60,7 +60,7 @@ def expected_for_eps(plan, home):
     expected = {f"onnxruntime_USE_{word}": "ON" if name in eps else "OFF" for name, word in names.items()}
     by_ep = {
         "cuda": {
-            "CMAKE_CUDA_COMPILER": f"{home}/bin/nvcc",
+            "CMAKE_CUDA_COMPILER": f"{home}/bin/nvcc{'.exe' * (plan.host.os == 'windows')}",
             "onnxruntime_CUDNN_HOME": home,
             "onnxruntime_NVCC_THREADS": "1",
             "onnxruntime_CUDA_MINIMAL": "OFF" if "cuda" in plan.target.eps else "ON",
@@ -118,5 +118,6 @@ def test_the_switches(pose):
     }
     results = list(pose((parse_target("win-x64-cuda-dml"), HOSTS[0], options) for options in choices.values()))
     for own, (_, defines, _, _) in zip(choices, results, strict=True):
-        assert {f"{name}={value}" for name, value in defines.items()} & set(choices) == {own}
+        implied = {"onnxruntime_USE_MEMORY_EFFICIENT_ATTENTION=OFF"} if "CONTRIB" in own else set()
+        assert {f"{name}={value}" for name, value in defines.items()} & set(choices) == {own, *implied}
     assert results[-1][1]["CMAKE_CXX_COMPILER_LAUNCHER"] == "sccache"  # ours comes after upstream's ccache

@@ -30,7 +30,7 @@ def retrieve(download: Download, partial: Path) -> None:
         case "debian":
             _from_debian(download.location, partial)
         case "conda-forge":
-            http.download(f"{_conda_forge()}/{download.location}", partial)
+            http.download(f"{conda_forge()}/{download.location}", partial)
 
 
 def _from_pypi(download: Download, partial: Path) -> None:
@@ -146,7 +146,7 @@ def debian_mirrors() -> list[str]:
     return [address for address in dict.fromkeys(addresses) if re.fullmatch(r"https?://.*/debian/?", address)]
 
 
-def _conda_forge() -> str:
+def conda_forge() -> str:
     if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
         return f"{alias.rstrip('/')}/conda-forge"
     from rattler import Channel

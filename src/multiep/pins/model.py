@@ -55,7 +55,7 @@ class Download(Table, frozen=True):
 class GitSource(Table, frozen=True, tag="git", tag_field="kind"):
     repo: NotAnOption
     tag: NotAnOption
-    commit: Commit | Literal["none"]
+    commit: Annotated[str, Meta(pattern="^([0-9a-f]{40}|none)$")]
 
 
 class ArchiveSource(Table, frozen=True, tag="archive", tag_field="kind"):

@@ -66,7 +66,7 @@ class Origins:
     def about_file(self, download: Download) -> Verdict | None:
         ask: dict[str, Callable[[Download], Verdict | None]] = {
             "url": lambda each: self.about_address(each.location, each.size),
-            "conda-forge": lambda each: self.about_address(f"{origins._conda_forge()}/{each.location}", each.size),
+            "conda-forge": lambda each: self.about_address(f"{origins.conda_forge()}/{each.location}", each.size),
             "debian": self._on_debian,
             "pypi": self._on_pypi,
             "npm": self._on_npm,

@@ -168,7 +168,8 @@ def plan_build(
         "--skip_submodule_sync",
         # Compilers other than upstream's own warn about other things.
         "--compile_no_warning_as_error",
-        *(("--allow_running_as_root",) if host.root else ()),
+        # Later releases know it on Linux only.
+        *(("--allow_running_as_root",) if host.root and (host.os == "linux" or pin.release < (1, 22)) else ()),
         *declared,
         *speed.flags,
         *((mirror_flags[0], shown(mirror, "<mirror>")) if mirror and mirror_flags else ()),
