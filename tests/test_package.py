@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import struct
 import tarfile
@@ -18,7 +19,9 @@ from rigs import compile_dll, compile_library, found, need, need_linux_x64, ok, 
 from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.tools import tool_folders
-from multiep.package import nuget, write, zipwriter
+from multiep.acquire.unpack import unpack
+from multiep.package import members, nuget, sevenzipwriter, write, zipreader, zipwriter
+from multiep.package.archives import write_tar
 from multiep.package.members import Member
 from multiep.paths import cache_root
 from multiep.pins.store import PinStore
@@ -111,6 +114,62 @@ def test_zip64(tmp_path, monkeypatch):
     assert zipfile.ZipFile("a.zip").read("large é") == large
 
 
+@pytest.fixture
+def varied(monkeypatch):
+    """Members on both sides of every limit that the writers have, with those limits made small."""
+    monkeypatch.setattr(members, "BULKY", members.CHUNK)
+    monkeypatch.setattr(sevenzipwriter, "LONGEST_RUN", members.CHUNK)
+    noise = random.Random(1).randbytes(20_011)
+    sizes = {"empty": 0, "a/é 𐐀": 127, "b": 128, "edge": members.CHUNK, "c": 16_384, "bulky": 5 * members.CHUNK + 1}
+    sizes |= {"even": 2 * members.CHUNK, **{f"many/{size}": size for size in range(9)}}
+    return [Member(name, (noise * (size // len(noise) + 1))[:size]) for name, size in sizes.items()]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar.gz", "7z"])
+def test_blocks_join_whatever_the_number_of_threads(varied, monkeypatch, kind):
+    need("7zz", "tar")
+    for count in (1, 5):
+        monkeypatch.setattr(os, "cpu_count", lambda count=count: count)
+        write._WRITERS[kind](Path(f"{count}.{kind}"), varied, 10**9)
+    archive = Path(f"1.{kind}")
+    assert archive.read_bytes() == Path(f"5.{kind}").read_bytes()
+    Path("theirs").mkdir()
+    ok(*(("tar", "-Ctheirs", "-xzf") if kind == "tar.gz" else ("7zz", "x", "-otheirs")), archive)
+    unpack(archive, Path("ours"))
+    for folder in ("theirs", "ours"):
+        assert [each.name for each in varied if Path(folder, each.name).read_bytes() != each.content] == []
+
+
+def test_a_zip_that_differs_from_its_files_is_noticed(varied):
+    path = Path("a.zip")
+    blocks = zipwriter.write_zip(path, varied, 10**9)
+    zipreader.compare(path, varied, blocks)
+    whole, entries = path.read_bytes(), zipfile.ZipFile(path)
+    bulky, listed_crc = entries.getinfo("bulky").header_offset, whole.rindex(b"bulky") - 30
+    for place in (entries.getinfo("c").header_offset + 999, bulky, bulky + 999, bulky + 99_999, listed_crc):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(api.ToolError, match="does not read back"):
+            zipreader.compare(path, varied, blocks)
+    path.write_bytes(whole)
+    for name in ("b", "bulky", "even"):
+        longer = [Member(name, each.content + b"+") if each.name == name else each for each in varied]
+        with pytest.raises(api.ToolError, match=f"{name} differs"):
+            zipreader.compare(path, longer, blocks)
+
+
+@pytest.mark.parametrize(("is_planned", "code", "says"), [(False, 3, "does not read back"), (True, 1, "manifest says")])
+def test_a_zip_with_a_wrong_file_gets_no_name(cli, small, monkeypatch, is_planned, code, says):
+    def faulty(path, given, timestamp):
+        wrong = [Member(each.name, b"other") if each.name.endswith("LICENSE") else each for each in given]
+        if is_planned:
+            given[:] = wrong
+        return zipwriter.write_zip(path, wrong, timestamp)
+
+    monkeypatch.setitem(write._WRITERS, "zip", faulty)
+    result = cli("package", small, "--target", "linux-x64", "--out", "out")
+    assert (result.code, says in result.err, list(Path("out").iterdir())) == (code, True, [])
+
+
 def test_volumes_join_and_an_earlier_runs_go(small):
     need("7zz")
     Path("out").mkdir()
@@ -140,7 +199,7 @@ def test_volumes_join_and_an_earlier_runs_go(small):
 def test_a_failure_or_a_bad_write_leaves_the_earlier_packages_whole(cli, small, monkeypatch, failure):
     words = ("package", small, "--target", "linux-x64", "--format", "zip,tar.gz", "--out", "out")
     assert cli(*words).code == 0
-    before, write_tar = snapshot(Path("out")), write._WRITERS["tar.gz"]
+    before = snapshot(Path("out"))
 
     def faulty(path, members, timestamp):
         write_tar(path, [Member(each.name, b"cut") if each.executable else each for each in members], timestamp)
@@ -181,6 +240,10 @@ def test_metadata_stays_text(cli, small):
     [
         (["--package-id", "a<b"], 2, "not a NuGet package id"),
         (["--package-id", "../a"], 2, "not a NuGet package id"),
+        (["--package-id", "a²"], 2, "not a NuGet package id"),
+        (["--package-id", "a\U00010400"], 2, "not a NuGet package id"),
+        (["--package-id", "microsoft.ml.onnxruntime.managed"], 2, "that this one depends on"),
+        (["--package-id", "a" * 95, "--symbols"], 2, "Shorten --package-id to 94"),
         (["--package-version", "1.26.x"], 2, "not a NuGet version"),
         (["--description", "bell\a"], 2, "no control characters"),
         (["--repository", "https://me:secret@example.invalid/a"], 2, "without a user name or password"),
@@ -254,6 +317,15 @@ def test_vendor_files_symbols_and_the_gallerys_limit(cli, tmp_path, monkeypatch)
     assert cli(*words, "--with-vendor").code == 2
     (with_vendor,) = cli(*words, "--with-vendor", "--accept-license", "nvidia").json["packages"]
     assert ("cudart64_12.dll" in native(with_vendor), ".WithVendor." in with_vendor) == (True, True)
+    named = (*words, "--with-vendor", "--accept-license", "nvidia", "--package-id")
+    for name in ("Mine", "Mine.WithVendor"):
+        assert Path(cli(*named, name).json["packages"][0]).name == "Mine.WithVendor.1.24.4.nupkg"
+    assert "Shorten --package-id to 89" in cli(*named, "a" * 90).err
+    listed = zipfile.ZipFile(with_vendor).read("LICENSES.txt").decode()
+    assert "\nMIT: licenses/LICENSE, licenses/ThirdPartyNotices.txt\n" in listed
+    assert (
+        f"DirectML: its text is not in this package; see {PinStore().component('directml', '1.15.4').terms}" in listed
+    )
     rewrite(folder / "DirectML.dll", b"")
     assert "DirectML.dll cannot load" in cli(*words).err
 

@@ -1,14 +1,13 @@
-"""Archives for a release: what is where in them, and the three formats."""
+"""Archives for a release: what is where in them, and the tar.gz format."""
 
-import io
 import struct
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
-from typing import IO, Any, cast
+from typing import Any
 
-from multiep.package.deflate import Deflater
+from multiep.package.deflate import deflating
 from multiep.package.members import Member, copying
 from multiep.package.payload import Payload, as_json
 from multiep.stage.layout import MANIFEST
@@ -16,7 +15,6 @@ from multiep.stage.layout import MANIFEST
 TEMPLATES = Path(__file__).with_name("templates")
 _ANDROID_ABIS = {"arm64": "arm64-v8a", "x64": "x86_64"}
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # no name, no time, no OS
-_UNIX_ATTRIBUTES = 0x8020  # 7-Zip's flag for a mode in the upper half, and "archive"
 
 
 class _Template(Template):
@@ -62,31 +60,14 @@ def _build_files(payload: Payload, folder: str) -> Iterator[Member]:
 def write_tar(path: Path, members: Sequence[Member], timestamp: int) -> None:
     with path.open("wb") as file, copying("tar.gz", members) as copier:
         file.write(_GZIP_HEADER)
-        with Deflater(file) as deflater:
+        with deflating(file) as deflater:
             for member in members:
                 entry = tarfile.TarInfo(member.name)
                 entry.size, entry.mode, entry.mtime = member.size, member.mode & 0o777, timestamp
                 entry.type, entry.linkname = (tarfile.SYMTYPE, member.link) if member.link else (tarfile.REGTYPE, "")
                 deflater.write(entry.tobuf(tarfile.PAX_FORMAT))
+                deflater.expect(member)
                 copier.copy(member, deflater)
                 deflater.write(bytes(-deflater.size % tarfile.BLOCKSIZE))
             deflater.write(bytes(2 * tarfile.BLOCKSIZE))
         file.write(struct.pack("<II", deflater.crc, deflater.size % 2**32))
-
-
-def write_7z(path: Path, members: Sequence[Member], timestamp: int) -> None:
-    import py7zr
-    from py7zr.helpers import ArchiveTimestamp
-
-    # 7-Zip itself cannot read py7zr's other strong methods.
-    filters = [{"id": py7zr.FILTER_X86}, {"id": py7zr.FILTER_LZMA2, "preset": 5}]
-    when = ArchiveTimestamp.from_datetime(timestamp)
-    with py7zr.SevenZipFile(path, "w", filters=filters) as archive, copying("7z", members) as copier:
-        for member in members:
-            with io.BytesIO(member.link.encode()) if member.link else member.open() as content:
-                archive.writef(cast(IO[Any], content), member.name)
-            copier.count(member.size)
-            # py7zr has no argument for these, and would store the present time.
-            stored = cast(Any, archive.header).files_info.files[-1]
-            stored |= dict.fromkeys(("creationtime", "lastwritetime", "lastaccesstime"), when)
-            stored["attributes"] = member.mode << 16 | _UNIX_ATTRIBUTES

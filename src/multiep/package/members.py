@@ -2,6 +2,7 @@
 
 import io
 import stat
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from multiep import console
+
+CHUNK = 2 << 20
+BULKY = 32 << 20
 
 
 class Sink(Protocol):
@@ -27,6 +31,11 @@ class Member:
         return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
 
     @property
+    def is_bulky(self) -> bool:
+        """Such a file is mostly GPU code, on which a thorough search gains about 2% and takes far longer."""
+        return self.size > BULKY
+
+    @property
     def mode(self) -> int:
         return stat.S_IFLNK | 0o777 if self.link else stat.S_IFREG | (0o755 if self.executable else 0o644)
 
@@ -39,15 +48,17 @@ class Copier:
 
     def __init__(self, total: int, advance: console.Advance) -> None:
         self._done, self._total, self._advance = 0, total, advance
+        self._lock = threading.Lock()
 
     def copy(self, member: Member, sink: Sink) -> None:
         with member.open() as source:
-            while chunk := source.read(1 << 20):
+            while chunk := source.read(CHUNK):
                 self.count(sink.write(chunk))
 
     def count(self, size: int) -> None:
-        self._done += size
-        self._advance(self._done, self._total)
+        with self._lock:
+            self._done += size
+            self._advance(self._done, self._total)
 
 
 @contextmanager

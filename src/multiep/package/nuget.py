@@ -11,14 +11,13 @@ from urllib.parse import quote
 
 from multiep import console
 from multiep.package.archives import filled
+from multiep.package.licenses import license_list
 from multiep.package.members import Member
-from multiep.package.options import PackageOptions, normal_version
+from multiep.package.options import ID_SUFFIXES, MANAGED, PackageOptions, check_id, normal_version
 from multiep.package.payload import Payload, as_json, entries_of
 from multiep.stage.layout import MANIFEST
 
-MANAGED = "Microsoft.ML.OnnxRuntime.Managed"
 GALLERY_LIMIT = 250 * 10**6
-_SUFFIXES: dict[str, str] = {"with-vendor": ".WithVendor", "symbols": ".Debug"}
 _LICENSE_LIST = "LICENSES.txt"
 _BROKEN_OFF_WINDOWS = "1.24.1"  # its managed half asks for "onnxruntime.dll" on every OS
 _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
@@ -37,13 +36,19 @@ class NuGetPackage:
 
     @property
     def main_id(self) -> str:
-        """The default id must never mean two contents, one of them with vendor files."""
-        return self.options.id or f"{self.base_id}{_SUFFIXES.get(self.main[0].kind, '')}"
+        return self._id_for(self.main[0].kind)
 
     @property
     def id(self) -> str:
-        kind = self.payloads[0].kind
-        return self.main_id if kind == self.main[0].kind else f"{self.base_id}{_SUFFIXES[kind]}"
+        return self._id_for(self.payloads[0].kind)
+
+    def _id_for(self, kind: str) -> str:
+        """An id must never mean two contents, one of them with vendor files."""
+        suffix = ID_SUFFIXES[kind]
+        if kind == self.main[0].kind and self.base_id.lower().endswith(suffix.lower()):
+            return self.base_id
+        check_id(self.base_id, kind)
+        return self.base_id + suffix
 
     @property
     def version(self) -> str:
@@ -64,10 +69,10 @@ class NuGetPackage:
             if payload.version == _BROKEN_OFF_WINDOWS and payload.target.platform.os != "windows":
                 console.warn(f"{MANAGED} {payload.version} finds no native library off Windows; use a later release.")
         manifest = manifests[0] if len(manifests) == 1 else _merged(manifests)
-        licenses = {each["path"]: each["license"] for each in entries_of(manifest) if each["role"] != "license"}
+        licenses = {each["license"] for each in entries_of(manifest) if each["role"] != "license"}
         files |= {MANIFEST: as_json(manifest), **self._build_files()}
-        if is_mixed := set(licenses.values()) != {"MIT"}:
-            files[_LICENSE_LIST] = _license_list(licenses)
+        if is_mixed := licenses != {"MIT"}:
+            files[_LICENSE_LIST] = license_list(entries_of(manifest))
         files[f"{self.id}.nuspec"] = self._nuspec(is_mixed)
         files["_rels/.rels"] = _relationships(quote(f"/{self.id}.nuspec"))
         # NuGet undoes percent escapes in the entries' names.
@@ -149,15 +154,6 @@ def _merged(manifests: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         {key: value for key, value in each.items() if key not in ("schema", "generator", "files")} for each in manifests
     ]
     return {**shared, "targets": targets, "files": [entry for each in manifests for entry in entries_of(each)]}
-
-
-def _license_list(licenses: Mapping[str, str]) -> bytes:
-    lines = [
-        f"{path}: {name.removeprefix('LicenseRef-')}" for path, name in licenses.items() if "/include/" not in path
-    ]
-    return "\n".join(
-        ["The files of this package come under these licences. Their texts are in licenses/.", "", *lines, ""]
-    ).encode()
 
 
 def _relationships(nuspec: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,10 +10,13 @@ from multiep.errors import UsageError
 
 FORMATS = ("zip", "tar.gz", "7z", "nupkg")
 GITHUB_LIMIT = 2**31  # a release's asset must be smaller
+MANAGED = "Microsoft.ML.OnnxRuntime.Managed"
+ID_SUFFIXES = {"": "", "with-vendor": ".WithVendor", "symbols": ".Debug"}  # by the kind of package
 _EARLIEST_ZIP_TIME = 315532800  # 1980-01-01
 
 # NuGet's own rules.
-_ID, _LONGEST_ID, _LONGEST_TEXT, _LONGEST_VERSION = re.compile(r"\w+([.-]\w+)*"), 100, 4000, 64
+_LONGEST_ID, _LONGEST_TEXT, _LONGEST_VERSION = 100, 4000, 64
+_WORD_CATEGORIES = ("Ll", "Lu", "Lt", "Lo", "Lm", "Mn", "Nd", "Pc")  # .NET's \w, which is not Python's
 _LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][\dA-Za-z-]*)"
 _VERSION = re.compile(
     rf"(\d{{1,9}}(?:\.\d{{1,9}}){{0,3}})(-{_LABEL}(?:\.{_LABEL})*)?(\+[\dA-Za-z-]+(\.[\dA-Za-z-]+)*)?", re.ASCII
@@ -33,9 +37,8 @@ class PackageOptions:
     volume_size: int | None = None  # in bytes
 
     def __post_init__(self) -> None:
-        if self.id is not None and not (_ID.fullmatch(self.id) and len(self.id) <= _LONGEST_ID):
-            fix = f"NuGet takes up to {_LONGEST_ID} letters, digits and _, with single dots or dashes between them."
-            raise UsageError(f"{self.id!r} is not a NuGet package id.", fix)
+        if self.id is not None:
+            check_id(self.id, "symbols" if self.symbols else "")
         if self.version is not None and not (
             _VERSION.fullmatch(self.version) and len(self.version) <= _LONGEST_VERSION
         ):
@@ -54,6 +57,25 @@ class PackageOptions:
             )
         if self.volume_size is not None and self.volume_size < 1:
             raise UsageError("--volume-size must be above 0.", "Leave it out for volumes just under 2 GiB.")
+
+
+def check_id(name: str, kind: str = "") -> None:
+    """Whether a package of that kind can be named after it."""
+    words = re.split(r"[.-]", name)
+    if not all(word and all(map(_is_word_character, word)) for word in words) or len(name) > _LONGEST_ID:
+        fix = f"NuGet takes up to {_LONGEST_ID} letters, digits and _, with single dots or dashes between them."
+        raise UsageError(f"{name!r} is not a NuGet package id.", fix)
+    if name.lower() == MANAGED.lower():
+        raise UsageError(f"{name} is the id of the package that this one depends on.", "Choose another --package-id.")
+    if (room := _LONGEST_ID - len(ID_SUFFIXES[kind])) < len(name):
+        raise UsageError(
+            f"With {ID_SUFFIXES[kind]} the package id has more than the {_LONGEST_ID} characters that NuGet takes.",
+            f"Shorten --package-id to {room}.",
+        )
+
+
+def _is_word_character(character: str) -> bool:
+    return character <= "\uffff" and unicodedata.category(character) in _WORD_CATEGORIES  # .NET looks at UTF-16
 
 
 def normal_version(version: str) -> str:

@@ -1,30 +1,33 @@
 """Writes packages: each is reopened and inspected under a temporary name, and only then do all get their own."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from multiep import console
-from multiep.acquire.unpack import unpack
-from multiep.errors import CheckError, UsageError
+from multiep.errors import UsageError
 from multiep.files import atomic, locked, remove, sha256_of, short_digest
-from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
-from multiep.inspect.views.text import findings_lines
-from multiep.package.archives import archive_members, write_7z, write_tar
+from multiep.package.archives import archive_members, write_tar
 from multiep.package.members import Member
 from multiep.package.nuget import NuGetPackage, warn_if_too_large
 from multiep.package.options import GITHUB_LIMIT, PackageOptions, timestamp
 from multiep.package.payload import Payload
-from multiep.package.sbom import sbom
-from multiep.package.zipwriter import write_zip
+from multiep.package.sevenzipwriter import write_7z
+from multiep.package.verify import verify
+from multiep.package.zipwriter import Blocks, write_zip
 from multiep.paths import cache_root
 
 SUMS = "SHA256SUMS"
-_WRITERS = {"zip": write_zip, "nupkg": write_zip, "tar.gz": write_tar, "7z": write_7z}
+_WRITERS: dict[str, Callable[[Path, Sequence[Member], int], Blocks | None]] = {
+    "zip": write_zip,
+    "nupkg": write_zip,
+    "tar.gz": write_tar,
+    "7z": write_7z,
+}
 _SCRATCH = ".multiep-packing"
 
 
@@ -44,19 +47,19 @@ def write_packages(
     scratch, packages = folder / _SCRATCH, []
     sums: dict[str, str] = {}
     names: list[str] = []
+    every = list(_planned(payloads, formats, options))  # a bad id is refused before anything is packed
     with locked(cache_root() / "locks" / short_digest(folder.resolve())):
         remove(scratch)
         scratch.mkdir(parents=True)
         try:
-            for planned in _planned(payloads, formats, options):
+            for planned in every:
                 console.step(f"Packing {planned.name}")
                 path, names = scratch / planned.name, [*names, planned.name]
-                _WRITERS[planned.format](path, planned.members, timestamp())
-                _verify(path, planned, criteria)
-                whole, bill = sha256_of(path), scratch / f"{planned.name}.cdx.json"
-                bill.write_text(
-                    sbom(planned.name, whole, planned.manifest, timestamp()), encoding="utf-8", newline="\n"
-                )
+                blocks = _WRITERS[planned.format](path, planned.members, timestamp())
+                with ThreadPoolExecutor(1) as aside:
+                    described = aside.submit(_describe, path, planned)
+                    _verify(path, planned, blocks, criteria)
+                whole, bill = described.result()
                 parts = _volumes(path, options.volume_size or GITHUB_LIMIT - 1)
                 sums |= {each.name: whole if each == path else sha256_of(each) for each in (*parts, bill)}
                 packages += [folder / each.name for each in parts]
@@ -67,11 +70,12 @@ def write_packages(
 
 
 def _planned(payloads: Sequence[Payload], formats: Sequence[str], options: PackageOptions) -> Iterator[_Planned]:
+    main = [each for each in payloads if each.kind == payloads[0].kind]
     for kind in dict.fromkeys(each.kind for each in payloads):
         alike = [each for each in payloads if each.kind == kind]
         for name in formats:
             if name == "nupkg":
-                package = NuGetPackage(alike, options, [each for each in payloads if each.kind == payloads[0].kind])
+                package = NuGetPackage(alike, options, main)
                 yield _Planned(package.file_name, name, *package.members(), alike)
                 continue
             for payload in alike:
@@ -79,17 +83,21 @@ def _planned(payloads: Sequence[Payload], formats: Sequence[str], options: Packa
                 yield _Planned(f"{payload.name}.{name}", name, members, manifest, [payload])
 
 
-def _verify(path: Path, planned: _Planned, criteria: Criteria) -> None:
-    """Its manifest is inside, so this also proves that each file came through whole."""
-    if planned.payloads[0].kind == "symbols":
-        with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
-            return unpack(path, Path(scratch))
-    target = planned.payloads[0].target if len(planned.payloads) == 1 else None
-    inspection = audit(path, replace(criteria, target=target, search_paths=()))
-    if errors := [each for each in inspection.findings if each.severity == "error"]:
-        message = "\n".join([f"{path.name} fails the inspection, so nothing was packaged:", *findings_lines(errors)])
-        raise CheckError(message, "To accept a finding, add --ignore CODE.")
-    return warn_if_too_large(path) if planned.format == "nupkg" else None
+def _describe(path: Path, planned: _Planned) -> tuple[str, Path]:
+    """Writes its SBOM. Gives its hash and that file."""
+    from multiep.package.sbom import sbom
+
+    whole, bill = sha256_of(path), path.with_name(f"{path.name}.cdx.json")
+    bill.write_text(sbom(planned.name, whole, planned.manifest, timestamp()), encoding="utf-8", newline="\n")
+    return whole, bill
+
+
+def _verify(path: Path, planned: _Planned, blocks: Blocks | None, criteria: Criteria) -> None:
+    first, *others = planned.payloads
+    held_to = replace(criteria, target=None if others else first.target, search_paths=())
+    verify(path, planned.members, blocks, None if first.kind == "symbols" else held_to)
+    if planned.format == "nupkg":
+        warn_if_too_large(path)
 
 
 def _volumes(path: Path, size: int) -> list[Path]:

@@ -2,24 +2,27 @@
 
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
-from multiep.package.deflate import Deflater
+from multiep.package.deflate import deflating
 from multiep.package.members import Copier, Member, copying
+
+Blocks: TypeAlias = Mapping[str, Sequence[int]]  # the packed sizes of each entry's blocks
 
 LARGE = 0xF0000000  # from here on a size gets 64 bits, with room for data that grows when it is deflated
 _FULL, _MOST_ENTRIES = 0xFFFFFFFF, 0xFFFF
 _PLAIN, _ZIP64, _UNIX, _UTF8, _DEFLATED = 20, 45, 3 << 8, 0x800, 8
 
 
-def write_zip(path: Path, members: Sequence[Member], timestamp: int) -> None:
+def write_zip(path: Path, members: Sequence[Member], timestamp: int) -> Blocks:
     year, month, day, hour, minute, second = time.gmtime(timestamp)[:6]
     when = (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
     with path.open("wb") as file, copying("zip", members) as copier:
-        directory = b"".join([_entry(file, member, when, copier) for member in members])
-        start, count = file.tell(), len(members)
+        entries = {member.name: _entry(file, member, when, copier) for member in members}
+        directory = b"".join(line for line, _ in entries.values())
+        start, count = file.tell(), len(entries)
         file.write(directory)
         if start >= LARGE or count >= _MOST_ENTRIES:
             sizes = (count, count, len(directory), start)
@@ -27,10 +30,11 @@ def write_zip(path: Path, members: Sequence[Member], timestamp: int) -> None:
             file.write(struct.pack("<4s4xQI", b"PK\6\7", start + len(directory), 1))
             start, count = _FULL, _MOST_ENTRIES
         file.write(struct.pack("<4s4xHHII2x", b"PK\5\6", count, count, len(directory), start))
+    return {name: blocks for name, (_, blocks) in entries.items()}
 
 
-def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> bytes:
-    """Writes it, and gives its line of the central directory."""
+def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> tuple[bytes, list[int]]:
+    """Writes it, and gives its line of the central directory and the sizes of its blocks."""
     name, start = member.name.encode(), file.tell()
     is_large = max(member.size, start) >= LARGE
     version = _ZIP64 if is_large else _PLAIN
@@ -48,7 +52,8 @@ def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> bytes:
 
     write_local_header(0, 0, 0)
     data_start = file.tell()
-    with Deflater(file) as deflater:
+    with deflating(file) as deflater:
+        deflater.expect(member)
         copier.copy(member, deflater)
     end = file.tell()
     file.seek(start)
@@ -56,4 +61,4 @@ def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> bytes:
     file.seek(end)
     fields, extra = header(deflater.crc, deflater.size, end - data_start, start)
     tail = struct.pack("<6xII", member.mode << 16, _FULL if is_large else start)
-    return b"PK\1\2" + struct.pack("<H", _UNIX | version) + fields + tail + name + extra
+    return b"PK\1\2" + struct.pack("<H", _UNIX | version) + fields + tail + name + extra, deflater.blocks
