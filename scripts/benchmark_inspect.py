@@ -1,45 +1,41 @@
-"""Times `multiep inspect` beside `objdump -p` on the reference bundle. Exits 1 if a target is missed. Linux only.
+"""Times `multiep inspect` beside `objdump -p` on the reference bundle, and on ten times its files.
 
 python scripts/benchmark_inspect.py
+
+Exits 1 if a target is missed. Linux only.
 """
 
-import os
-import statistics
-import subprocess
-import sys
-import time
+import tempfile
+from pathlib import Path
 
-from real_packages import reference_bundle
+from measuring import MULTIEP, Report, in_turns
+from real_packages import CACHE, link_into, reference_bundle
 
-RUNS, MOST_OF_OBJDUMP, MOST_MEGABYTES = 7, 0.5, 150
-
-
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+RUNS, COPIES, MOST_MEGABYTES = 5, 10, 150
 
 
 def main() -> int:
     bundle = reference_bundle()
-    files = sorted(bundle.iterdir())
-    commands = {
-        "objdump -p": ["objdump", "-p", *map(str, files)],
-        "multiep inspect": [sys.executable, "-m", "multiep", "inspect", str(bundle)],
-    }
-    # In turns, so that both meet the same machine. The first round fills the page cache and does not count.
-    rounds = [[measure(command) for command in commands.values()] for _ in range(RUNS + 1)][1:]
-    results = [(statistics.median(s for s, _ in runs), max(m for _, m in runs)) for runs in zip(*rounds, strict=True)]
+    files, report = sorted(bundle.iterdir()), Report()
     print(f"{len(files)} files, {sum(file.stat().st_size for file in files) / 1e9:.2f} GB; median of {RUNS} runs")
-    for name, (seconds, megabytes) in zip(commands, results, strict=True):
-        print(f"{name:<16} {seconds:5.2f} s {megabytes:5.0f} MB")
-    ratio, megabytes = results[1][0] / results[0][0], results[1][1]
-    print(f"ratio {ratio:.2f} (target: under {MOST_OF_OBJDUMP}); memory target: under {MOST_MEGABYTES} MB")
-    return 0 if ratio < MOST_OF_OBJDUMP and megabytes < MOST_MEGABYTES else 1
+    with tempfile.TemporaryDirectory(dir=CACHE / "test-packages") as many:  # where hard links reach
+        for number in range(COPIES):
+            link_into(Path(many, str(number)), files)
+        costs = in_turns(
+            {
+                "objdump -p": ["objdump", "-p", *files],
+                "multiep inspect": [*MULTIEP, "inspect", bundle],
+                f"multiep inspect, {COPIES * len(files)} files": [*MULTIEP, "inspect", many],
+            },
+            RUNS,
+        )
+    theirs, ours, tenfold = costs.values()
+    for name, cost in costs.items():
+        report.cost(name, cost, f"{cost.cpu / theirs.cpu:.2f} of objdump's CPU")
+    report.at_least("times as fast", theirs.wall / ours.wall, 2)
+    report.at_most("peak MB", ours.megabytes, MOST_MEGABYTES)
+    report.at_most(f"time for {COPIES} times the files", tenfold.wall / ours.wall, COPIES)
+    return report.exit_code
 
 
 if __name__ == "__main__":
