@@ -43,7 +43,7 @@ jobs:
         with: { python-version: "3.11" }
       - run: pip install -e .
       # The tests that need no rig of Debian's, and then the whole road with this system's own loader.
-      - run: nox -s tests -- tests/test_targets.py tests/test_pins.py tests/test_cache.py tests/test_inspect_packages.py
+      - run: nox -s tests -- tests/test_targets.py tests/test_pins.py tests/test_cache.py tests/test_cache_command.py tests/test_inspect_packages.py
       - run: nox -s "bundle-$TARGET" -- --format zip,nupkg
         env:
           TARGET: ${{ runner.os == 'Windows' && 'win-x64-dml' || 'osx-arm64-coreml' }}

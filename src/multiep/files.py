@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from multiep import console
@@ -69,14 +69,35 @@ def locked(path: Path) -> Iterator[None]:
     """Keep other multiep processes away from path, whichever cache or container they have."""
     import filelock
 
+    from multiep.acquire.usage import note_use
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    lock = filelock.FileLock(lock_file(path))
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
         console.step(f"Waiting for another multiep process that is using {path}")
         lock.acquire()
     try:
+        note_use(path)
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def locked_if_free(path: Path) -> Iterator[bool]:
+    """Never waits: it yields whether it got the lock. This does not count as a use of path."""
+    import filelock
+
+    with ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(lock_file(path), timeout=0))
+            is_free = True
+        except filelock.Timeout:
+            is_free = False
+        yield is_free
+
+
+def lock_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
