@@ -6,12 +6,13 @@ import re
 import sys
 from pathlib import Path
 
-import prepare_runner
 import pytest
+import yaml
 from real_packages import conda_tools
-from rigs import ROOT, need_linux_x64, ok, run
+from rigs import ROOT, need, need_linux_x64, ok, run
 
 from multiep import api, registry
+from multiep.cli.parser import make_parser
 
 WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
 
@@ -53,15 +54,52 @@ def test_no_script_has_an_expression_in_it():
     assert [each for each in scripts if "${{" in each.partition("env:")[0]] == []
 
 
-@pytest.mark.network
-def test_a_runner_gets_the_sdks_that_it_lacks(tmp_path, monkeypatch):
-    need_linux_x64()
-    plan = api.plan("linux-x64-openvino").to_json()
-    plan["sdks"] = [{**plan["sdks"][0], "folder": None}, {"name": "cuda", "version": "12.8.1", "folder": None}]
-    Path("plan.json").write_text(json.dumps(plan))
-    for name in ("GITHUB_ENV", "GITHUB_OUTPUT"):
-        monkeypatch.setenv(name, name)
-    prepare_runner.main("plan.json", "sdks")
-    monkeypatch.setenv(*Path("GITHUB_ENV").read_text().strip().split("="))
-    assert api.plan("linux-x64-openvino").to_json()["sdks"][0]["folder"] == os.path.realpath("sdks/openvino/openvino")
-    assert Path("GITHUB_OUTPUT").read_text() == "cuda=12.8.1\n"
+def run_step(key, value, **variables):
+    """Runs a script of build.yml as GitHub would. `nox` and `multiep doctor` only print what they are given."""
+    need("bash")
+    workflow = yaml.safe_load((ROOT / ".github/workflows/build.yml").read_text())
+    (step,) = (each for job in workflow["jobs"].values() for each in job["steps"] if each.get(key) == value)
+    fronts = """
+        nox() { printf '%s\\0' "${MULTIEP_REMOTE_CACHE-unset}" "$@"; }
+        multiep() { if [ "$1" = doctor ]; then printf '%s\\0' "$@"; else python -m multiep "$@"; fi; }
+        python() { "$PYTHON" "$@"; }
+    """
+    given = dict.fromkeys([*workflow["env"], *step.get("env", ())], "") | variables
+    runner = {"RUNNER_TEMP": ".", "GITHUB_OUTPUT": "output", "PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "src")}
+    return ok("bash", "-eo", "pipefail", "-c", fronts + step["run"], env={**os.environ, **runner, **given})
+
+
+@pytest.mark.parametrize(
+    ("variables", "has_cuda"),
+    [
+        ({}, False),
+        ({"ACCEPTED": "nvidia"}, False),
+        ({"ARCHITECTURES": "86"}, False),
+        ({"ACCEPTED": "nvidia", "ARCHITECTURES": "86"}, True),
+        ({"LABEL": "big"}, True),
+        ({"TARGETS": "win-x64,linux-x64-cuda"}, True),
+    ],
+)
+def test_cuda_is_built_unasked_only_where_it_can_finish(variables, has_cuda):
+    run_step("id", "matrix", **variables)
+    rows = json.loads(Path("output").read_text().removeprefix("matrix="))["include"]
+    assert {row["cuda"] for row in rows} == {False, has_cuda}
+
+
+def test_inputs_reach_the_doctor_and_the_build_as_text(monkeypatch):
+    monkeypatch.delenv("MULTIEP_REMOTE_CACHE", raising=False)
+    awkward, names = "a b'\"$(touch ran)`touch ran`", {"TARGET": "linux-x64", "SESSION": "build-linux-x64"}
+    Path("B=file").touch()
+
+    def words(name, **variables):
+        return run_step("name", name, **names, **variables).split("\0")[:-1]
+
+    words("Collect the flags", REF=awkward, DEFINES=" A=1;2\nB=* C=$(touch${IFS}ran)", ACCEPTED="nvidia")
+    flags = [f"--ref={awkward}", "--accept-license=nvidia", "--define=A=1;2", "--define=B=*"]
+    flags.append("--define=C=$(touch${IFS}ran)")
+    assert words("Install what this runner lacks") == ["doctor", "linux-x64", "--install", *flags]
+    remote, *command = words("Build, inspect and package", REMOTE_CACHE=awkward)
+    assert (remote, command[5:], Path("ran").exists()) == (awkward, flags, False)
+    assert make_parser().parse_args(["build", "linux-x64", *command[3:]]).ref == awkward
+    words("Collect the flags")
+    assert words("Build, inspect and package") == ["unset", *command[:5]]

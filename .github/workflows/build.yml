@@ -4,8 +4,8 @@ on:
   workflow_dispatch:
     inputs:
       targets:
-        description: Targets, with commas between them. Empty for the whole matrix
-        default: win-x64-cuda-dml
+        # No default: GitHub would put it in the place of an empty field.
+        description: Targets with commas between them, such as win-x64-cuda-dml. Empty for the whole matrix
       ort:
         description: The ONNX Runtime pin. Empty for the default
       ref:
@@ -14,8 +14,14 @@ on:
         description: For CUDA targets, cu11, cu12 or cu13. Empty for the pin's
       architectures:
         description: For CUDA targets, such as 86,89,90-virtual. Fewer need less time and memory
+      defines:
+        description: CMake defines as NAME=VALUE, with spaces between them
       runner:
         description: The label of a larger or self-hosted runner. Empty for GitHub's standard ones
+      accept-nvidia-license:
+        description: I accept NVIDIA's terms for the CUDA toolkit and cuDNN, which a CUDA build then downloads
+        type: boolean
+        default: false
   workflow_call:
     inputs:
       targets: { type: string, default: "" }
@@ -23,7 +29,13 @@ on:
       ref: { type: string, default: "" }
       stack: { type: string, default: "" }
       architectures: { type: string, default: "" }
+      defines: { type: string, default: "" }
       runner: { type: string, default: "" }
+      accept-nvidia-license: { type: boolean, default: false }
+    secrets:
+      MULTIEP_REMOTE_CACHE:
+        description: ccache's remote storage, as redis://... or http://...
+        required: false
 
 permissions:
   contents: read
@@ -39,7 +51,9 @@ env:
   REF: ${{ inputs.ref }}
   STACK: ${{ inputs.stack }}
   ARCHITECTURES: ${{ inputs.architectures }}
+  DEFINES: ${{ inputs.defines }}
   LABEL: ${{ inputs.runner }}
+  ACCEPTED: ${{ inputs.accept-nvidia-license && 'nvidia' || '' }}
 
 jobs:
   matrix:
@@ -55,6 +69,12 @@ jobs:
       - id: matrix
         run: |
           matrix=$(multiep matrix ${LABEL:+"--runner=$LABEL"} -- "$TARGETS")
+          # A standard runner has no CUDA toolkit, and too little time for the default architectures.
+          if [[ -z $TARGETS && -z $LABEL && ( -z $ACCEPTED || -z $ARCHITECTURES ) ]]; then
+            echo "::notice::CUDA targets are left out. Give a runner, or architectures and the acceptance of NVIDIA's terms."
+            rest='[row for row in json.load(sys.stdin)["include"] if not row["cuda"]]'
+            matrix=$(python -c "import json, sys; print(json.dumps({'include': $rest}))" <<< "$matrix")
+          fi
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
   build:
@@ -74,8 +94,6 @@ jobs:
       TARGET: ${{ matrix.target }}
       STACK: ${{ matrix.cuda && inputs.stack || '' }}
       ARCHITECTURES: ${{ matrix.cuda && inputs.architectures || '' }}
-      MULTIEP_CACHE: ${{ github.workspace }}/.cache/multiep
-      CCACHE_DIR: ${{ github.workspace }}/.cache/ccache
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false }
@@ -83,52 +101,57 @@ jobs:
         with: { python-version: "3.12" }
       - run: pip install -e .
 
+      # Not in the workspace, whose path differs between runners: ccache's keys depend on it.
+      - name: Place the cache
+        id: cache
+        env:
+          FOLDER: ${{ runner.os == 'Windows' && 'C:/multiep' || '/var/tmp/multiep' }}
+        run: |
+          echo "MULTIEP_CACHE=$FOLDER" >> "$GITHUB_ENV"
+          echo "folder=$FOLDER" >> "$GITHUB_OUTPUT"
       - name: Cache the downloads
         uses: actions/cache@v4
         with:
           path: |
-            .cache/multiep/downloads
-            .cache/multiep/first-seen
+            ${{ steps.cache.outputs.folder }}/downloads
+            ${{ steps.cache.outputs.folder }}/first-seen
           key: downloads-${{ matrix.target }}-${{ hashFiles('vendor-pins/**') }}
           restore-keys: downloads-${{ matrix.target }}-
-      # Upstream uses no compiler cache under Visual Studio.
-      - name: Restore the compiler cache
-        if: runner.os != 'Windows'
+      - name: Restore the compiler cache, or else that of another target
+        id: ccache
         uses: actions/cache/restore@v4
         with:
-          path: .cache/ccache
-          key: ccache-${{ matrix.target }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ccache-${{ matrix.target }}-
-      - name: Install ccache
-        if: runner.os != 'Windows'
-        run: |
-          if ! command -v ccache; then
-            if [ "$RUNNER_OS" = macOS ]; then brew install ccache; else sudo apt-get update && sudo apt-get install --yes ccache; fi
-          fi
-          echo ORT_BUILD_WITH_CACHE=1 >> "$GITHUB_ENV"
+          path: ${{ steps.cache.outputs.folder }}/ccache
+          key: ccache-${{ runner.os }}-${{ runner.arch }}-${{ matrix.target }}+${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: |
+            ccache-${{ runner.os }}-${{ runner.arch }}-${{ matrix.target }}+
+            ccache-${{ runner.os }}-${{ runner.arch }}-
 
-      - name: Get the SDKs that this runner lacks
-        id: sdks
+      - name: Collect the flags
         run: |
-          multiep plan "$TARGET" ${ORT:+"--ort=$ORT"} ${STACK:+"--gpu-stack=$STACK"} --json > "$RUNNER_TEMP/plan.json"
-          python scripts/prepare_runner.py "$RUNNER_TEMP/plan.json" "$RUNNER_TEMP/sdks"
-      - name: Install CUDA
-        if: steps.sdks.outputs.cuda
-        uses: Jimver/cuda-toolkit@v0.2.29
-        with:
-          cuda: ${{ steps.sdks.outputs.cuda }}
-          method: network
-
+          flags=(${ORT:+"--ort=$ORT"} ${REF:+"--ref=$REF"} ${STACK:+"--gpu-stack=$STACK"})
+          flags+=(${ARCHITECTURES:+"--cuda-archs=$ARCHITECTURES"} ${ACCEPTED:+"--accept-license=$ACCEPTED"})
+          read -r -d '' -a defines <<< "$DEFINES" || true
+          for define in "${defines[@]}"; do flags+=("--define=$define"); done
+          declare -p flags > "$RUNNER_TEMP/flags.sh"
+      - name: Install what this runner lacks
+        run: |
+          source "$RUNNER_TEMP/flags.sh"
+          multiep doctor "$TARGET" --install "${flags[@]}"
       - name: Build, inspect and package
-        run: >-
-          nox -s "$SESSION" -- --format zip,7z,nupkg
-          ${ORT:+"--ort=$ORT"} ${REF:+"--ref=$REF"} ${STACK:+"--gpu-stack=$STACK"} ${ARCHITECTURES:+"--cuda-archs=$ARCHITECTURES"}
+        env:
+          REMOTE_CACHE: ${{ secrets.MULTIEP_REMOTE_CACHE }}
+        run: |
+          source "$RUNNER_TEMP/flags.sh"
+          # As a variable, since the address may hold a password.
+          if [[ -n $REMOTE_CACHE ]]; then export MULTIEP_REMOTE_CACHE=$REMOTE_CACHE; fi
+          nox -s "$SESSION" -- --format zip,7z,nupkg "${flags[@]}"
       - name: Save the compiler cache, also of a build that did not finish
-        if: always() && runner.os != 'Windows'
+        if: always() && steps.ccache.outcome == 'success'
         uses: actions/cache/save@v4
         with:
-          path: .cache/ccache
-          key: ccache-${{ matrix.target }}-${{ github.run_id }}-${{ github.run_attempt }}
+          path: ${{ steps.cache.outputs.folder }}/ccache
+          key: ${{ steps.ccache.outputs.cache-primary-key }}
       - name: Keep the logs
         if: failure() || cancelled()
         uses: actions/upload-artifact@v4
@@ -148,7 +171,9 @@ jobs:
           compression-level: 0
           if-no-files-found: error
       # After the upload, so that a failure here does not lose the build.
+      # A private repository can attest only on GitHub Enterprise Cloud, so there it must be asked for.
       - name: Attest its provenance
+        if: vars.ATTEST == 'true' || (vars.ATTEST != 'false' && !github.event.repository.private)
         uses: actions/attest-build-provenance@v3
         with:
           subject-checksums: outputs/${{ matrix.target }}/packages/SHA256SUMS

@@ -18,8 +18,15 @@ jobs:
       contents: read
       id-token: write
       attestations: write
+    # With none of these variables set, it is the matrix without its CUDA targets.
     with:
+      targets: ${{ vars.BUILD_TARGETS }}
       runner: ${{ vars.BUILD_RUNNER }}
+      architectures: ${{ vars.CUDA_ARCHITECTURES }}
+      defines: ${{ vars.BUILD_DEFINES }}
+      accept-nvidia-license: ${{ vars.ACCEPT_NVIDIA_LICENSE == 'true' }}
+    secrets:
+      MULTIEP_REMOTE_CACHE: ${{ secrets.MULTIEP_REMOTE_CACHE }}
 
   release:
     needs: [tests, runtimes]
