@@ -3,6 +3,7 @@ import shutil
 import sys
 
 import pytest
+import support_table
 from rigs import ROOT, ok
 
 from multiep.errors import UsageError
@@ -83,3 +84,7 @@ def test_the_manuals_new_provider_needs_one_file_and_nothing_else(tmp_path):
     assert plan.startswith("linux-x64-cuda-dnnl")
     assert "--use_dnnl" in plan
     assert "libonnxruntime_providers_dnnl.so" in plan
+
+
+def test_the_support_table_is_current():
+    assert support_table.PAGE.read_text(encoding="utf-8") == support_table.page()
