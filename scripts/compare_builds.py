@@ -143,9 +143,7 @@ def main(folders: list[Path]) -> int:
         "node tests": [{f"{name} {result}" for name, result in each.items()} for each in nodes],
     }
     for name, (plain, fast) in found.items():
-        print(
-            f"{name}: {len(plain)}, of which {len(plain - fast)} differ; {len(fast - plain)} new {sorted(plain ^ fast)[:6]}"
-        )
+        print(f"{name}: {len(plain)} and {len(fast)}; these differ: {sorted(plain ^ fast)[:6] or 'none'}")
     print(f"  {sum(not each.startswith('refused') for each in nodes[0].values())} of those ran; ORT refuses the rest")
     is_same, ratio = pretrained(folders)
     print(f"{MODEL[0]}: {'the same bytes' if is_same else 'OTHER BYTES'}, in {ratio:.3f} of the time")

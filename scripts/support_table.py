@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from multiep.errors import UsageError
+from multiep.pins.model import OrtPin
 from multiep.pins.store import ORT, PinStore
 from multiep.plan.bundle import plan_bundle
 from multiep.target import Target, legal_targets
@@ -16,8 +17,9 @@ _HEAD = """# Support
 
 <!-- Written by scripts/support_table.py -->
 
-Each source build has the [level](evidence.md) of its weakest EP. A level above `planned` holds for the pin `1.21.0-debian`
-and the flags shown. The last column has a pin from which `bundle` makes that target with no compile.
+Each source build has the [level](evidence.md) of its weakest EP. A level above `planned` holds for the
+pin `1.21.0-debian` and the flags shown. The last column has a pin from which `bundle` makes that target with no
+compile.
 
 | Target | Source build | Shown | Bundle |
 |---|---|---|---|
@@ -30,9 +32,18 @@ class Build(Table, frozen=True):
     remark: str = ""
 
 
+class _ReadOnce(PinStore):
+    def __init__(self) -> None:
+        super().__init__()
+        self._read = {name: PinStore.ort(self, name) for name in self.names(ORT)}
+
+    def ort(self, name: str) -> OrtPin:
+        return self._read[name]
+
+
 def page() -> str:
     builds = read_toml(Path(__file__).with_suffix(".toml"), dict[str, Build], see=__file__)
-    targets, pins = {target.name: target for target in legal_targets()}, PinStore()
+    targets, pins = {target.name: target for target in legal_targets()}, _ReadOnce()
     for name, build in builds.items():
         if name not in targets or set(build.eps) != {ep.name for ep in targets[name].providers}:
             raise SystemExit(f"{name} must be a canonical target, with a level for each of its EPs.")

@@ -81,7 +81,10 @@ def _fetch_sdks(plan: Plan, surveyor: Surveyor, cache: Cache) -> None:
         found = plan.host.sdks.get(sdk.name)
         if found and found.copies:
             copy_flat(Path(found.folder), found.copies)
-        if found and found.to_fetch and (kit := fetchable(sdk, plan, surveyor.pins)):
+        kit = fetchable(sdk, plan, surveyor.pins)
+        if (
+            found and kit and Path(found.folder) == kit.folder(cache.root)
+        ):  # also once it is there, to keep `cache prune` off
             try:
                 fetch_kit(kit, cache)
             except ToolError as error:
