@@ -10,6 +10,7 @@ from multiep.acquire.unpack.limits import DEEPEST_NESTING, Budget, LimitError
 from multiep.errors import UsageError
 from multiep.inspect.bundle import LIBRARY_NAME, Bundle
 from multiep.inspect.findings import Finding
+from multiep.inspect.volumes import joined, whole_of
 
 # Programs' own archives hold libraries for systems of every kind, so these are opened only when they are named.
 _NAMED_ONLY = (".jar", ".apk")
@@ -20,11 +21,12 @@ def opened(path: Path, budget: Budget | None = None) -> Iterator[Path]:
     """path itself, or a scratch folder with an archive's contents."""
     if not path.exists():
         raise UsageError(f"{path} does not exist.", "Name a library, a folder or an archive.")
-    if path.is_dir() or not is_archive(path):
+    if path.is_dir() or not is_archive(whole_of(path) or path):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
-        unpack(path, Path(scratch), budget=budget)
+        with joined(path) as archive:
+            unpack(archive, Path(scratch), budget=budget)
         yield Path(scratch)
 
 
@@ -45,7 +47,11 @@ def bundles_in(path: Path, search_paths: Sequence[Path] = ()) -> Iterator[Bundle
 
 
 def _archives_in(bundle: Bundle) -> list[Path]:
-    return [path for path in bundle.subjects if _is_inner_archive(path.name) and path.is_file()]
+    """A set of volumes counts once, under its first."""
+    found: dict[object, Path] = {}
+    for path in (each for each in bundle.subjects if _is_inner_archive(each.name) and each.is_file()):
+        found.setdefault((whole, "volumes") if (whole := whole_of(path)) else path, path)
+    return list(found.values())
 
 
 def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator[Bundle | Finding]:
@@ -54,7 +60,8 @@ def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator
         raise LimitError(f"{label} is nested more than {DEEPEST_NESTING} archives deep")
     with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
         try:
-            unpack(archive, Path(scratch), _may_matter, budget=budget)
+            with joined(archive) as whole:
+                unpack(whole, Path(scratch), _may_matter, budget=budget)
         except LimitError:
             raise
         except UsageError as error:
@@ -67,6 +74,7 @@ def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator
 
 
 def _is_inner_archive(name: str) -> bool:
+    name = (whole_of(Path(name)) or Path(name)).name
     return is_archive(Path(name)) and not name.lower().endswith(_NAMED_ONLY) and not name.startswith("._")
 
 

@@ -1,0 +1,45 @@
+"""Archives that were cut into volumes: `a.zip.001`, `a.zip.002` and so on."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from multiep.acquire.unpack import is_archive
+from multiep.errors import UsageError
+
+_VOLUME = re.compile(r"(.+)\.(\d{3,})", re.ASCII)
+
+
+def whole_of(path: Path) -> Path | None:
+    """The archive that a file of this name is a volume of."""
+    match = _VOLUME.fullmatch(path.name)
+    return path.with_name(match[1]) if match and is_archive(Path(match[1])) else None
+
+
+@contextmanager
+def joined(path: Path) -> Iterator[Path]:
+    """For a volume, a scratch file with all of its set. Any other file is given as it is."""
+    whole = whole_of(path)
+    if whole is None:
+        yield path
+        return
+    volumes = {int(each.suffix[1:]): each for each in path.parent.iterdir() if whole_of(each) == whole}
+    if gap := next((number for number in range(1, len(volumes) + 1) if number not in volumes), None):
+        raise UsageError(f"The volume {whole.name}.{gap:03} is missing.", "Put all the volumes in one folder.")
+    with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
+        archive = Path(scratch, whole.name)
+        with archive.open("wb") as sink:
+            for number in sorted(volumes):
+                with volumes[number].open("rb") as volume:
+                    shutil.copyfileobj(volume, sink, 1 << 20)
+        try:
+            yield archive
+        except UsageError as error:
+            if str(archive) not in error.message:
+                raise
+            # Nothing in a set of volumes says how many there are.
+            fix = f"If there is a volume {whole.name}.{len(volumes) + 1:03}, put it beside the others."
+            raise UsageError(error.message.replace(str(archive), whole.name), fix) from error
