@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,19 @@ from multiep.acquire.published import unpack_matching
 from multiep.declare import ArtifactRule
 from multiep.files import write_json
 from multiep.inspect.criteria import Criteria
-from multiep.package.command import symbols_of
+from multiep.package.command import named_for_plugins, symbols_of
 from multiep.package.options import PackageOptions, check_formats
 from multiep.package.payload import Payload, entry_for
 from multiep.package.write import write_packages
 from multiep.plan.bundle import BundlePlan
+from multiep.plugin.cargo import Cargo
+from multiep.plugin.choice import Choice
 from multiep.smoke.report import SmokeResult
 from multiep.stage.checks import inspect_staged, report_inspection, smoke_staged
 from multiep.stage.collect import stage
 from multiep.stage.layout import Layout
 from multiep.stage.manifest import manifest
+from multiep.stage.plugins import add_plugins, require_no_clash, staged_plugins
 from multiep.stage.provenance import of_bundle
 from multiep.stage.publish import check_destination, fresh_output
 from multiep.stage.vendor import add_vendor_libraries
@@ -39,6 +43,8 @@ class Delivery:
     skip_smoke: bool
     packaging: PackageOptions
     order: Order | None = None  # of vendor libraries
+    choices: Sequence[Choice] = ()  # of plugins
+    cargoes: Sequence[Cargo] = ()  # their files
 
     def __post_init__(self) -> None:
         check_formats(self.formats)
@@ -119,30 +125,34 @@ def deliver(
         # ORT's own files first: a provider that cannot serve must not cost gigabytes of downloads.
         console.step("Inspecting")
         own = full = inspect_staged(layout.native, criteria, compiled=provenance["origin"] == "source")
-        vendor = add_vendor_libraries(layout, own, delivery.order, cache) if delivery.order else None
+        versions = {path: binary.version for path, binary in own.files.items()}
+        orts, added = own, add_plugins(layout.native, delivery.cargoes)
+        if delivery.cargoes:
+            console.step("Inspecting with the plugins")
+            own = full = inspect_staged(layout.native, criteria)
+        vendor = add_vendor_libraries(layout, orts, delivery.order, cache) if delivery.order else None
         searched = [layout.native / each for each in vendor["search_paths"]] if vendor else []
         if vendor:
+            require_no_clash(added, vendor["files"])
             console.step("Inspecting with the vendor libraries")
             full = inspect_staged(layout.native, replace(criteria, search_paths=searched))
         report_inspection(full, searched)
-        smoke = smoke_staged(
-            layout.native, target, version, searched, "--skip-smoke was given" if delivery.skip_smoke else None
-        )
+        why_not = "--skip-smoke was given" if delivery.skip_smoke else None
+        plugins = staged_plugins(layout.native, delivery.cargoes)
+        smoke = smoke_staged(layout.native, target, version, searched, why_not, plugins)
 
-        versions = {path: binary.version for path, binary in own.files.items()}
         files = [
             entry_for(each.path, layout.runtime / each.path, each.rule.role, each.rule.license, versions.get(each.path))
             for each in staged
         ]
-        payloads = [Payload.of(target, manifest(target, provenance, files, own, smoke), [layout.runtime])]
+        listed = [each.describe() for each in delivery.cargoes]
+        describe = partial(manifest, target, provenance, [*files, *added], smoke=smoke, plugins=listed)
+        payloads = [Payload.of(target, describe(own), [layout.runtime, layout.native])]
         if vendor:
-            payloads.append(
-                Payload.of(
-                    target, manifest(target, provenance, files, full, smoke, vendor), [layout.native, layout.runtime]
-                )
-            )
+            payloads.append(Payload.of(target, describe(full, vendor=vendor), [layout.native, layout.runtime]))
         write_json(layout.manifest, payloads[-1].manifest)
         payloads += symbols_of([(payloads[0], binaries)]) if delivery.packaging.symbols else []
-        packages = write_packages(layout.packages, payloads, delivery.formats, delivery.packaging, criteria)
+        packaging = named_for_plugins(delivery.packaging, payloads, delivery.formats)
+        packages = write_packages(layout.packages, payloads, delivery.formats, packaging, criteria)
     placed = tuple(final.packages / package.name for package in packages)
     return Outcome(target, provenance["ort"]["pin"], final.root, final.manifest, placed, smoke)

@@ -7,9 +7,11 @@ from multiep.api.auditing import diff, inspect, smoke
 from multiep.api.building import build, plan
 from multiep.api.delivering import bundle, package
 from multiep.api.machines import fetch, matrix, stack
+from multiep.api.plugins import plugin_build, plugin_check, plugin_devices, plugin_new, plugin_package, plugin_run
 from multiep.errors import CheckError, MultiepError, ToolError, UsageError
 from multiep.options import BuildOptions
 from multiep.package.options import PackageOptions
+from multiep.plugin.options import PluginRunOptions
 from multiep.vendor.options import VendorOptions
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "CheckError",
     "MultiepError",
     "PackageOptions",
+    "PluginRunOptions",
     "ToolError",
     "UsageError",
     "VendorOptions",
@@ -28,6 +31,12 @@ __all__ = [
     "matrix",
     "package",
     "plan",
+    "plugin_build",
+    "plugin_check",
+    "plugin_devices",
+    "plugin_new",
+    "plugin_package",
+    "plugin_run",
     "smoke",
     "stack",
 ]

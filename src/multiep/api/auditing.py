@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from multiep.api.defaults import AnyPath, out_folder, standing_criteria
-from multiep.errors import UsageError
+from multiep.api.defaults import AnyPath, out_folder, patience, standing_criteria
 from multiep.host import detect_host
-from multiep.paths import absolute
+from multiep.paths import absolute, cache_root
+from multiep.pins.store import PinStore
 from multiep.settings import load_settings
 from multiep.target import parse_provider, parse_target
 
@@ -56,12 +56,27 @@ def diff(old: AnyPath, new: AnyPath) -> Difference:
 
 
 def smoke(
-    path: AnyPath, *, eps: Iterable[str] = (), timeout: float | None = None, search_paths: Iterable[AnyPath] = ()
+    path: AnyPath,
+    *,
+    eps: Iterable[str] = (),
+    timeout: float | None = None,
+    search_paths: Iterable[AnyPath] = (),
+    plugins: Iterable[AnyPath] = (),
+    offline: bool = False,
 ) -> SmokeResult:
-    """Load the core for real and run a model on each EP named, or on all that it has."""
-    from multiep.smoke.trial import DEFAULT_TIMEOUT, smoke_test
+    """Load the core for real and run a model on each EP and plugin named, or on all that it has."""
+    from multiep.acquire.cache import Cache
+    from multiep.plugin.choice import choose, require_distinct
+    from multiep.smoke.trial import smoke_test
 
-    if timeout is not None and not 0 < timeout < 1e6:
-        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
     chosen, folders = [parse_provider(name) for name in eps], [absolute(folder) for folder in search_paths]
-    return smoke_test(absolute(path), detect_host(), chosen, timeout or DEFAULT_TIMEOUT, folders)
+    cache, named = Cache(cache_root(), offline), list(plugins)
+    choices = require_distinct(choose(named, PinStore(load_settings().pin_folders))) if named else ()
+    return smoke_test(
+        absolute(path),
+        detect_host(),
+        chosen,
+        patience(timeout),
+        folders,
+        lambda platform: [each.plugin(platform, cache) for each in choices],
+    )

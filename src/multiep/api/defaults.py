@@ -29,6 +29,14 @@ def out_folder(out: AnyPath | None, settings: Settings) -> Path:
     return absolute(out or settings.defaults.out or "outputs")
 
 
+def patience(timeout: float | None) -> float:
+    from multiep.smoke.trial import DEFAULT_TIMEOUT
+
+    if timeout is not None and not 0 < timeout < 1e6:
+        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
+    return timeout or DEFAULT_TIMEOUT
+
+
 def packaging_options(options: PackageOptions | None, settings: Settings) -> PackageOptions:
     given, keys = options or PackageOptions(), settings.nuget.__struct_fields__
     return replace(given, **{key: getattr(settings.nuget, key) for key in keys if getattr(given, key) is None})

@@ -34,6 +34,7 @@ def bundle(
     vendor: VendorOptions | None = None,
     packaging: PackageOptions | None = None,
     combine: bool = False,
+    plugins: Iterable[AnyPath] = (),
 ) -> Outcome:
     """The same road as `build`, from the makers' published binaries."""
     from multiep.acquire.cache import Cache
@@ -45,7 +46,7 @@ def bundle(
     cache, vendor = Cache(cache_root(), offline), vendor or VendorOptions()
     planned = plan_bundle(parsed, ort_name(ort, settings, pins), pins, combine=combine)
     versions = for_target(parsed, planned.ort, vendor, pins, prebuilt=True)
-    delivery = make_delivery(parsed, out, formats, ignore, skip_smoke, packaging, (), settings)
+    delivery = make_delivery(parsed, out, formats, ignore, skip_smoke, packaging, plugins, settings)
     return run_bundle(planned, with_vendor_order(delivery, versions, vendor, settings, cache), cache)
 
 
@@ -60,12 +61,15 @@ def package(
     ignore: Iterable[str] = (),
     smoke: bool = False,
     offline: bool = False,
+    plugins: Iterable[AnyPath] = (),
 ) -> Packaged:
     """Package folders of libraries from anywhere. Several targets give one NuGet package, and an archive each."""
     from multiep.acquire.cache import Cache
     from multiep.package import command
+    from multiep.plugin.choice import choose
 
     settings = load_settings()
+    pins = PinStore(settings.pin_folders)
     packing = command.Packing(
         out=absolute(out) if out else out_folder(None, settings) / "packages",
         formats=[*dict.fromkeys(formats)],
@@ -74,7 +78,8 @@ def package(
         with_vendor=with_vendor,
         accept_licenses=list(accept_licenses),
         smoke=smoke,
-        pins=PinStore(settings.pin_folders),
+        plugins=choose(plugins, pins),
+        pins=pins,
         cache=Cache(cache_root(), offline),
     )
     return command.package([absolute(each) for each in folders], [parse_target(each) for each in targets], packing)
@@ -91,6 +96,7 @@ def make_delivery(
     settings: Settings,
 ) -> Delivery:
     from multiep.pipeline import Delivery
+    from multiep.plugin.choice import choose
     from multiep.stage.layout import Layout
 
     layout = Layout(out_folder(out, settings) / target.name, target)
@@ -100,22 +106,29 @@ def make_delivery(
         standing_criteria(ignore, {}, settings),
         skip_smoke,
         packaging_options(packaging, settings),
+        choices=choose(plugins, PinStore(settings.pin_folders)),
     )
 
 
 def with_vendor_order(
     delivery: Delivery, versions: Versions, vendor: VendorOptions, settings: Settings, cache: Cache
 ) -> Delivery:
+    """Completes it with all that others supply: the vendor libraries to gather, and the plugins' files."""
     from multiep.nvidia.gpus import parse_gpu
+    from multiep.plugin.cargo import cargoes_for
+    from multiep.stage.plugins import require_fitting_core
     from multiep.vendor.order import make_order, runtime_kinds
 
-    target, order = delivery.layout.target, None
+    target, order, pins = delivery.layout.target, None, PinStore(settings.pin_folders)
     if vendor.with_vendor:
         kinds, options = runtime_kinds(target.providers), with_sources(vendor, settings)
-        order = make_order(target.platform, kinds, versions, options, PinStore(settings.pin_folders), cache)
+        order = make_order(target.platform, kinds, versions, options, pins, cache)
     elif vendor.gathering_flags:
         raise UsageError(
             f"{vendor.gathering_flags[0]} does nothing without --with-vendor.", "Add that, or leave this out."
         )
     gpus = sorted({parse_gpu(each) for each in vendor.gpus})
-    return replace(delivery, criteria=replace(delivery.criteria, gpus=gpus), order=order)
+    cargoes = cargoes_for(target, delivery.choices, delivery.criteria, pins, cache)
+    if versions.ort:
+        require_fitting_core(versions.ort, cargoes, "Choose another release with --ort; `pins` lists them.")
+    return replace(delivery, criteria=replace(delivery.criteria, gpus=gpus), order=order, cargoes=cargoes)

@@ -13,6 +13,7 @@ from multiep.cli.common import Result
 from multiep.cli.doctor import run_doctor
 from multiep.cli.explain import run_explain
 from multiep.cli.pins import run_pins
+from multiep.cli.plugin import run_plugin
 from multiep.errors import UsageError
 from multiep.files import atomic
 from multiep.paths import absolute
@@ -59,6 +60,18 @@ def _package(given: Namespace) -> Result:
         accept_licenses=given.accept_license,
         ignore=given.ignore,
         smoke=given.smoke,
+        plugins=given.plugin,
+        offline=given.offline,
+    )
+
+
+def _smoke(given: Namespace) -> Result:
+    return api.smoke(
+        given.path,
+        eps=given.ep,
+        timeout=given.timeout,
+        search_paths=given.search_path,
+        plugins=given.plugin,
         offline=given.offline,
     )
 
@@ -84,6 +97,7 @@ def _delivery(given: Namespace) -> dict[str, Any]:
         "skip_smoke": given.skip_smoke,
         "vendor": _vendor(given),
         "packaging": _packaging(given),
+        "plugins": given.plugin,
     }
 
 
@@ -122,10 +136,11 @@ HANDLERS: dict[str, Callable[[Namespace], Result]] = {
     "plan": lambda given: api.plan(given.target, ort=given.ort, options=build_options(given), vendor=_vendor(given)),
     "inspect": _inspect,
     "diff": lambda given: api.diff(given.old, given.new),
-    "smoke": lambda given: api.smoke(given.path, eps=given.ep, timeout=given.timeout, search_paths=given.search_path),
+    "smoke": _smoke,
     "stack": _stack,
     "fetch": _fetch,
     "package": _package,
+    "plugin": run_plugin,
     "matrix": lambda given: api.matrix([name for names in given.target for name in names], runner=given.runner),
     "pins": run_pins,
     "doctor": run_doctor,

@@ -10,6 +10,7 @@ from multiep.cli.common import assignment, offline_flag
 from multiep.cli.doctor import doctor_flags
 from multiep.cli.explain import explain_flags
 from multiep.cli.pins import pins_flags
+from multiep.cli.plugin import plugin_flag, plugin_flags
 from multiep.errors import UsageError
 
 COMMANDS = {
@@ -24,6 +25,7 @@ COMMANDS = {
     "stack": "Say which CUDA stack a machine needs.",
     "fetch": "Gather a vendor's run-time libraries alone.",
     "package": "Package a folder of libraries from anywhere.",
+    "plugin": "Write, build, run, check or package a plugin EP.",
     "matrix": "Print the CI matrix for GitHub Actions.",
     "pins": "List, download, check or add pins.",
     "cache": "Show the size of the cache, or prune it.",
@@ -45,10 +47,11 @@ def make_parser() -> argparse.ArgumentParser:
         "plan": (_target, build_flags, _stack_choice),
         "inspect": (_inspecting,),
         "diff": (_comparing,),
-        "smoke": (_smoking,),
+        "smoke": (_smoking, plugin_flag, offline_flag),
         "stack": (_asking_for_stack,),
         "fetch": (_fetching,),
-        "package": (_packing, _formats),
+        "package": (_packing, _formats, plugin_flag),
+        "plugin": (plugin_flags,),
         "matrix": (_matrix,),
         "pins": (pins_flags,),
         "doctor": (_target, doctor_flags, _stack_choice),
@@ -114,6 +117,7 @@ def _matrix(command: argparse.ArgumentParser) -> None:
 def _delivery(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", metavar="DIR", help="write DIR/<target>/ in place of outputs/<target>/")
     _formats(command)
+    plugin_flag(command)
     command.add_argument("--skip-smoke", action="store_true", help="package without the smoke test")
     offline_flag(command)
     _ignoring(command)

@@ -103,7 +103,7 @@ class Bundle:
     def ort_folders(self) -> dict[Path, list[Binary]]:
         """ORT's own libraries by folder. One that is audited alone is still compared with those beside it."""
         binaries = self.binaries
-        if self.subjects != self.paths and any(each.is_orts for each in binaries):
+        if self.subjects != self.paths and any(each.is_orts or each.is_plugin for each in binaries):
             beside = (self.read(path) for path in self.paths if "onnxruntime" in path.name.lower())
             binaries = list(dict.fromkeys([*binaries, *filter(None, beside)]))
         found = defaultdict(list)

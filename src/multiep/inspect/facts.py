@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from multiep.declare import BinaryFormat, Platform
 from multiep.libnames import LibraryName, split_name
 
 ANY_ARCH = "any"  # no machine code: a .NET assembly for AnyCPU, or a DLL of resources
 PLUGIN_EXPORTS = frozenset({"CreateEpFactories", "ReleaseEpFactory"})
+FIRST_PLUGIN_ORT = "1.23"  # 1.22 has the two exports, with other arguments and no way to claim a node
 
 
 class DamagedError(Exception):
@@ -115,6 +117,13 @@ class Binary:
     @property
     def is_plugin(self) -> bool:
         return not PLUGIN_EXPORTS.isdisjoint(self.exports)
+
+    @property
+    def ep_kind(self) -> Literal["legacy", "hybrid", "pure"] | None:
+        """By its exports: a later CUDA plugin has the very name of the provider that it replaces."""
+        if not self.exports >= PLUGIN_EXPORTS:
+            return "legacy" if self.is_provider else None
+        return "hybrid" if "GetProvider" in self.exports else "pure"
 
     def provides(self, symbol: str) -> bool:
         if symbol in self.exports or symbol in self.other_exports:

@@ -35,6 +35,8 @@ _CODES: dict[Severity, tuple[str, ...]] = {
         *_CAUSES_FIRST[: _CAUSES_FIRST.index("missing-optional-library")],
         "missing-vendor-runtime",
         "missing-core",
+        "incomplete-plugin",
+        "core-too-old",
         "managed-mismatch",
         "executable-stack",
         "floor-exceeded",

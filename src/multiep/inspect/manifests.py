@@ -14,10 +14,17 @@ class UnreadableError(Exception):
 
 
 @dataclass(frozen=True)
+class ListedPlugin:
+    name: str  # to register it under
+    oldest_ort: str
+
+
+@dataclass(frozen=True)
 class Description:
     files: Mapping[Path, tuple[int, str]] = field(default_factory=dict)  # size and SHA-256
     search_paths: Mapping[Path, tuple[Path, ...]] = field(default_factory=dict)  # that an application adds for a folder
     without_vendor: tuple[Path, ...] = ()  # copies that are meant to lack the vendor libraries which the bundle has
+    plugins: Mapping[Path, ListedPlugin] = field(default_factory=dict)  # by their libraries
 
 
 def read_description(manifest: Path) -> Description:
@@ -39,15 +46,22 @@ def _described(manifest: Path, content: dict[str, Any]) -> Description:
         full, files, lacking = [manifest.parent], _files(manifest.parent, [*own, *added]), []
     else:
         root = manifest.parent.parent
-        full, files = sorted(root.glob("runtimes/*/native")), _files(root / RUNTIME, own)
+        full = sorted(root.glob("runtimes/*/native"))
+        files = _files(root / RUNTIME, (each for each in own if "plugin" not in each))
         for folder in full:
-            files |= _files(folder, [*(each for each in own if each["role"] == "library"), *added])
+            files |= _files(folder, [*(each for each in own if each["role"] == "library" or "plugin" in each), *added])
         packages = (
             each for each in (root / PACKAGES).glob("*") if "withvendor" not in each.name.lower().replace("-", "")
         )
         lacking = [root / RUNTIME, *packages] if vendor else []
     searched = {folder: tuple(_inside(folder, each) for each in vendor.get("search_paths", ())) for folder in full}
-    return Description(files, searched, tuple(lacking))
+    plugins = {
+        _inside(folder, each["library"]): ListedPlugin(str(each["name"]), str(each["oldest_ort"]))
+        for target in content.get("targets", [content])
+        for each in target.get("plugins", ())
+        for folder in full
+    }
+    return Description(files, searched, tuple(lacking), plugins)
 
 
 def _files(folder: Path, entries: Iterable[Any]) -> dict[Path, tuple[int, str]]:

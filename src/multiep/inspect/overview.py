@@ -34,6 +34,7 @@ class Overview:
     ort: str | None
     providers: tuple[str, ...]
     plugins: tuple[str, ...]
+    hybrids: tuple[str, ...]  # providers that can also be registered as plugins
     runtimes: tuple[RuntimeUse, ...]
     # For each file with GPU code and each NVIDIA runtime, by SM: sass, ptx, supported, or None.
     gpu_grid: Mapping[str, Mapping[int, str | None]]
@@ -83,7 +84,8 @@ def overviews(scene: Scene) -> Iterator[Overview]:
             platform=_platform_of(first),
             ort=first.ort.releases[0] if len(first.ort.releases) == 1 else None,
             providers=tuple(sorted(shipped | built_in | ({"cpu"} if first.loads_providers else set()))),
-            plugins=tuple(dict.fromkeys(each.loader_name for each in own if each.is_plugin and not each.is_provider)),
+            plugins=tuple(dict.fromkeys(each.loader_name for each in own if each.ep_kind == "pure")),
+            hybrids=tuple(dict.fromkeys(each.loader_name for each in own if each.ep_kind == "hybrid")),
             runtimes=tuple(uses),
             gpu_grid=_gpu_grid(process, uses, sorted({*support.gpu_names(), *scene.criteria.gpus})),
         )

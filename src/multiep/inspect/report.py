@@ -54,6 +54,7 @@ class Inspection:
             "arch": binary.arch,
             "version": binary.version,
             "size": binary.size,
+            "ep_kind": binary.ep_kind,
             "gpu_code": {"sass": list(code.sass), "ptx": list(code.ptx)} if code else None,
             "imports": [each.name for each in binary.imports if not each.delayed],
             "delay_imports": [each.name for each in binary.imports if each.delayed],

@@ -17,12 +17,19 @@ from multiep.inspect.criteria import Criteria
 from multiep.inspect.suppliers import runtime_of
 from multiep.inspect.vendor_versions import version_of
 from multiep.package.folder import Found, examine
+from multiep.package.nuget import NuGetPackage
 from multiep.package.options import PackageOptions, check_formats
+from multiep.package.outbox import check_outbox, reserved
 from multiep.package.payload import Payload, entry_for
 from multiep.package.write import write_packages
+from multiep.pins.model import ComponentPin
 from multiep.pins.store import ORT, PinStore
+from multiep.plugin.cargo import Cargo, cargoes_for
+from multiep.plugin.choice import Choice, Own
+from multiep.plugin.library import read_plugin
 from multiep.stage.checks import inspect_staged, report_inspection, smoke_staged
 from multiep.stage.manifest import manifest
+from multiep.stage.plugins import add_plugins, require_fitting_core, staged_plugins
 from multiep.target import Target
 from multiep.vendor.order import require_acceptance
 
@@ -43,6 +50,7 @@ class Packing:
     smoke: bool
     pins: PinStore
     cache: Cache
+    plugins: Sequence[Choice] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,13 @@ class Packaged:
 def package(folders: Sequence[Path], targets: Sequence[Target], packing: Packing) -> Packaged:
     _check(folders, targets, packing)
     pairs = zip(folders if len(folders) > 1 else [*folders] * len(targets), targets, strict=True)
-    found = {target: examine(folder, target, with_vendor=packing.with_vendor) for folder, target in pairs}
+    cargoes = _cargoes(targets, packing)
+    brought = {path.resolve() for listed in cargoes.values() for each in listed for path, _ in each.files.values()}
+    found = {
+        target: examine(folder, target, with_vendor=packing.with_vendor, plugins=brought) for folder, target in pairs
+    }
+    for target, each in found.items():
+        require_fitting_core(each.version, cargoes[target], "Package another core, or leave the plugin out.")
     versions = sorted({each.version for each in found.values()})
     if len(versions) > 1 and "nupkg" in packing.formats:
         raise UsageError(f"One NuGet package cannot hold {' and '.join(versions)}.", "Package each release by itself.")
@@ -71,16 +85,47 @@ def package(folders: Sequence[Path], targets: Sequence[Target], packing: Packing
     require_acceptance(vendor_pins, packing.accept_licenses)
 
     with tempfile.TemporaryDirectory(prefix="multiep-") as scratch:
-        terms = {kind: pin.license for kind, pin in vendor_pins.items()}
         payloads = [
-            _payload(each, target, terms, Path(scratch, target.name), packing) for target, each in found.items()
+            _payload(each, target, vendor_pins, cargoes[target], Path(scratch, target.name), packing)
+            for target, each in found.items()
         ]
         if packing.with_vendor and kinds:  # all in one NuGet package, also a platform that has none
             payloads = [replace(each, kind="with-vendor") for each in payloads]
         if packing.options.symbols:
             payloads += symbols_of([(each, found[each.target].core.path.parent) for each in payloads])
-        packages = write_packages(packing.out, payloads, packing.formats, packing.options, packing.criteria)
+        options = named_for_plugins(packing.options, payloads, packing.formats)
+        with reserved(packing.out, _file_names(payloads, packing.formats, options)):
+            packages = write_packages(packing.out, payloads, packing.formats, options, packing.criteria)
     return Packaged(versions[0], packages)
+
+
+def named_for_plugins(options: PackageOptions, payloads: Sequence[Payload], formats: Sequence[str]) -> PackageOptions:
+    """The default NuGet id must never mean two contents, one of them with a plugin."""
+    names = sorted({name for each in payloads for name in each.plugins})
+    if options.id or not names or "nupkg" not in formats:
+        return options
+    main = [each for each in payloads if each.kind == payloads[0].kind]
+    words = [NuGetPackage(main, options, main).base_id, *(f"Plugin.{name}" for name in names)]
+    return replace(options, id=".".join(words))
+
+
+def _file_names(payloads: Sequence[Payload], formats: Sequence[str], options: PackageOptions) -> list[str]:
+    by_kind = [[each for each in payloads if each.kind == kind] for kind in dict.fromkeys(one.kind for one in payloads)]
+    nugets = [NuGetPackage(alike, options, by_kind[0]).file_name for alike in by_kind if "nupkg" in formats]
+    return [*nugets, *(f"{each.name}.{name}" for each in payloads for name in formats if name != "nupkg")]
+
+
+def _cargoes(targets: Sequence[Target], packing: Packing) -> dict[Target, list[Cargo]]:
+    """A library goes to the targets that can load it. One that none can is given to all, and refused there."""
+
+    def goes_to(choice: Choice, target: Target) -> bool:
+        if not isinstance(choice, Own):
+            return True
+        binary = read_plugin(choice.library)
+        return binary.is_for(target.platform) or not any(binary.is_for(each.platform) for each in targets)
+
+    chosen = {target: [each for each in packing.plugins if goes_to(each, target)] for target in targets}
+    return {each: cargoes_for(each, chosen[each], packing.criteria, packing.pins, packing.cache) for each in targets}
 
 
 def symbols_of(payloads: Sequence[tuple[Payload, Path]]) -> list[Payload]:
@@ -99,11 +144,17 @@ def _check(folders: Sequence[Path], targets: Sequence[Target], packing: Packing)
         raise UsageError("A package has one core for each platform.", "Package those targets one by one.")
     for folder in (each for each in folders if not each.is_dir()):
         raise UsageError(f"{folder} is not a folder.", "Name the folder that has onnxruntime's library.")
-    if not next(each for each in (packing.out, *packing.out.parents) if each.exists()).is_dir():
-        raise UsageError(f"{packing.out} is not a folder.", "Choose another --out.")
+    check_outbox(packing.out)
 
 
-def _payload(found: Found, target: Target, terms: Mapping[str, str], scratch: Path, packing: Packing) -> Payload:
+def _payload(
+    found: Found,
+    target: Target,
+    vendor_pins: Mapping[str, ComponentPin],
+    cargoes: Sequence[Cargo],
+    scratch: Path,
+    packing: Packing,
+) -> Payload:
     """Laid out first as it will ship, so that the checks see what a user gets and nothing else."""
     known = {rule.pattern.lower(): rule.license for rule in target.artifacts} | {
         "directml.dll": "LicenseRef-Microsoft-DirectML"
@@ -122,20 +173,24 @@ def _payload(found: Found, target: Target, terms: Mapping[str, str], scratch: Pa
     sources = {name: path for name, (path, _) in files.items()} | {
         name: each.path for name, each in {**found.own, **found.vendors}.items()
     }
-    vendor = _vendor(found, terms) if found.vendors else None
+    vendor = _vendor(found, vendor_pins) if found.vendors else None
     for name, source in (sources | (dict(found.vendor_texts) if vendor else {})).items():
         _link(source, scratch / name)
+    entries += add_plugins(scratch, cargoes)
 
     console.step(f"Inspecting {target.name}")
     searched = [scratch / each for each in vendor["search_paths"]] if vendor else []
     inspection = inspect_staged(scratch, replace(packing.criteria, target=target, search_paths=searched))
     report_inspection(inspection, searched)
-    smoke = smoke_staged(scratch, target, found.version, searched, None if packing.smoke else "--smoke was not given")
-    described = manifest(target, found.provenance, entries, inspection, smoke, vendor)
+    why_not = None if packing.smoke else "--smoke was not given"
+    smoke = smoke_staged(scratch, target, found.version, searched, why_not, staged_plugins(scratch, cargoes))
+    plugins = [each.describe() for each in cargoes]
+    described = manifest(target, found.provenance, entries, inspection, smoke, vendor, plugins)
     return Payload.of(target, described, [scratch])
 
 
-def _vendor(found: Found, terms: Mapping[str, str]) -> dict[str, Any]:
+def _vendor(found: Found, pins: Mapping[str, ComponentPin]) -> dict[str, Any]:
+    terms = {kind: pin.license for kind, pin in pins.items()}
     kinds = {name: runtime.pin for name, each in found.vendors.items() if (runtime := runtime_of(each))}
     files = [
         entry_for(name, each.path, "library", terms[kinds[name]], version_of(each))
@@ -154,6 +209,7 @@ def _vendor(found: Found, terms: Mapping[str, str]) -> dict[str, Any]:
     return {
         "stack": earlier.get("stack") if is_same else None,
         "versions": earlier.get("versions", {}) if is_same else {},
+        "accepted_licenses": sorted({name for kind in kinds.values() if (name := pins[kind].accept)}),
         "search_paths": sorted({name.rpartition("/")[0] for name in found.vendors} - {""}),
         "files": files,
         "modified": [each for each in changed if each["sha256"] == sha256_of(found.own[each["path"]].path)],

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +55,8 @@ class Found:
         return known if "ort" in known else {"origin": "folder", "ort": {"pin": None, "version": self.version}}
 
 
-def examine(folder: Path, target: Target, *, with_vendor: bool) -> Found:
+def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collection[Path] = ()) -> Found:
+    """plugins are the files that come in with a plugin, and so are none of its business."""
     bundle = Bundle(folder)
     core = _core_of(bundle, target, with_vendor=with_vendor)
     if len(core.ort.releases) != 1 or core.ort.releases[0].count(".") != 2:
@@ -69,6 +70,7 @@ def examine(folder: Path, target: Target, *, with_vendor: bool) -> Found:
         if each.path.parent == home or (each.path.parent.parent == home and _COMPANION.fullmatch(each.path.parent.name))
     ]
     own = _needed(core, beside, target, Scene(bundle, Criteria()))
+    beside = [each for each in beside if each.path not in plugins]
     vendors = {_vendor_path(each, home): each for each in beside if runtime_of(each)}
     taken = {each.loader_name for each in own.values()}
     _say_left_out([each for each in beside if each.loader_name not in taken and not (with_vendor and runtime_of(each))])
@@ -145,7 +147,9 @@ def _matters(path: Path, with_vendor: bool) -> bool:
 def _say_left_out(binaries: Sequence[Binary]) -> None:
     if names := [each.path.name for each in binaries if runtime_of(each)]:
         console.step(f"note: vendor libraries are left out: {listed(names, 20)}. --with-vendor takes them.")
-    if names := [each.path.name for each in binaries if not runtime_of(each)]:
+    if names := [each.path.name for each in binaries if each.ep_kind == "pure"]:
+        console.step(f"note: plugins are left out: {listed(names, 20)}. --plugin PATH takes one.")
+    if names := [each.path.name for each in binaries if not runtime_of(each) and each.ep_kind != "pure"]:
         console.step(f"note: these are no part of the target, and are left out: {listed(names, 20)}")
 
 

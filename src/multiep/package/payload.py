@@ -33,7 +33,12 @@ class Payload:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, ("onnxruntime", self.version, self.target.name, self.kind)))
+        plugins = (f"plugin-{name}" for name in self.plugins)
+        return "-".join(filter(None, ("onnxruntime", self.version, self.target.name, *plugins, self.kind)))
+
+    @property
+    def plugins(self) -> list[str]:
+        return sorted(each["name"] for each in self.manifest.get("plugins", ()))
 
     def paths(self, role: str) -> list[str]:
         return [each["path"] for each in entries_of(self.manifest) if each["role"] == role]
@@ -45,6 +50,8 @@ class Payload:
             return [{**each, "path": places[each["path"]]} for each in entries]
 
         content = {**self.manifest, "files": moved(self.manifest["files"])}
+        if plugins := self.manifest.get("plugins"):
+            content["plugins"] = [{**each, "library": places.get(each["library"], each["library"])} for each in plugins]
         if vendor := self.manifest.get("vendor"):
             kept = [
                 each for each in vendor["search_paths"] if any(path.startswith(f"{each}/") for path in places.values())

@@ -1,8 +1,9 @@
 """What the pin of a maker's plugin says beyond its files."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from multiep.tomlfile import Table
 
@@ -12,3 +13,4 @@ class PluginTraits(Table, frozen=True):
     oldest_ort: Annotated[str, Meta(pattern=r"^\d+(\.\d+)+$")]  # as its maker states
     data: tuple[str, ...] = ()  # patterns for files beside it that are no libraries and must ship too
     notices: tuple[str, ...] = ()  # patterns for its licence texts, from the archive's top
+    fails_with: Mapping[str, str] = field(default_factory=dict)  # a later release of ONNX Runtime -> why

@@ -1,6 +1,8 @@
 """Runs the model on one EP, in a process of its own, and records how far that got."""
 
+import re
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from multiep.declare import ExecutionProvider
@@ -9,7 +11,10 @@ from multiep.smoke import model
 from multiep.smoke.ortapi import Ort, pointers
 from multiep.smoke.remote import EndedError, RefusedError, Remote, Runner, started
 
+NO_KERNELS = "nodes that are assigned to the default CPU EP"
+LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
 _LOG_ERRORS_ONLY, _FLOAT_TENSOR = 3, 1
+_SOURCE_POSITION = re.compile(r"\S+\.(cc|h):\d+ .*?(\[ONNXRuntimeError\] : \d+ : \w+ : | was false\. (?=[A-Z]))")
 _NOISE = "Failed to create DXGI factory."  # ORT's search for devices says this under Wine, whatever the EP
 
 
@@ -21,13 +26,25 @@ class Attempt:
     error: str | None = None  # ONNX Runtime or the loader said no
     crash: str | None = None  # the process died or hung
     log: str = ""
+    finished: bool = False  # a library may also end the process with exit code 0
+
+    @property
+    def failure(self) -> str | None:
+        if self.error:
+            return f"{_SOURCE_POSITION.sub('', self.error)} (while {self.stage})"
+        return f"{self.crash or 'the process ended'} while {self.stage}" if self.crash or not self.finished else None
 
 
 def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float) -> Attempt:
+    return carry_out(lambda remote, outcome: _steps(remote, core, ep, outcome), runner, timeout)
+
+
+def carry_out(steps: Callable[[Remote, Attempt], None], runner: Runner, timeout: float) -> Attempt:
     outcome = Attempt()
     with started(runner, timeout) as remote:
         try:
-            _steps(remote, core, ep, outcome)
+            steps(remote, outcome)
+            outcome.finished = True
         except RefusedError as error:
             outcome.error = str(error)
         except EndedError:
@@ -35,15 +52,21 @@ def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float)
         outcome.crash, outcome.log = remote.finish(), remote.log
     if outcome.error:
         # The status often says only "Failed to load shared library"; the loader's reason is in the log.
-        outcome.error = " ".join(f"{outcome.error} {outcome.log}".replace(_NOISE, "").split())
+        news = " ".join(line for line in outcome.log.splitlines() if line not in outcome.error)
+        outcome.error = " ".join(f"{outcome.error} {news}".replace(_NOISE, "").split())
     return outcome
+
+
+def create_environment(ort: Ort) -> int:
+    environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
+    ort.call("DisableTelemetryEvents", environment)
+    return environment
 
 
 def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt) -> None:
     ort = Ort(remote, core.path)
     outcome.stage, outcome.version = "starting ONNX Runtime", ort.version
-    environment = ort.make("CreateEnv", _LOG_ERRORS_ONLY, b"multiep")
-    ort.call("DisableTelemetryEvents", environment)
+    environment = create_environment(ort)
 
     # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
     for delayed in (each.name for each in core.imports if each.delayed):
@@ -63,7 +86,7 @@ def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt
     encoded = model.model_bytes()
     session = ort.make("CreateSessionFromArray", environment, encoded, len(encoded), options)
     outcome.stage = "running the model"
-    outcome.output = _run_model(ort, session)
+    outcome.output = run_model(ort, session)
     outcome.stage = "shutting down"
     for kind, pointer in (("Session", session), ("SessionOptions", options), ("Env", environment)):
         ort.release(kind, pointer)
@@ -81,7 +104,7 @@ def _append(ort: Ort, options: int, core: Binary, ep: ExecutionProvider) -> None
         ort.call_export(ep.export, options, ep.export_argument)
 
 
-def _run_model(ort: Ort, session: int) -> list[float]:
+def run_model(ort: Ort, session: int) -> list[float]:
     values, shape = struct.pack(f"<{len(model.INPUT)}f", *model.INPUT), model.INPUT_SHAPE
     memory = ort.make("CreateCpuMemoryInfo", 0, 0)
     tensor = ort.make(

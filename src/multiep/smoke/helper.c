@@ -8,6 +8,7 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <time.h>
 #endif
 
 typedef uintptr_t word;
@@ -17,7 +18,10 @@ static char line[1 << 22], output[1 << 16];
 
 static void answer(const char *status, const void *data, size_t size) {
   printf("\n@multiep %s ", status);
-  for (size_t i = 0; i < size; i++) printf("%02x", ((const unsigned char *)data)[i]);
+  for (const unsigned char *byte = data; size--; byte++) {
+    putchar("0123456789abcdef"[*byte >> 4]);
+    putchar("0123456789abcdef"[*byte & 15]);
+  }
   printf("\n");
   fflush(stdout);
 }
@@ -31,13 +35,29 @@ static const char *next_field(void) {
 
 static word next_word(void) { return (word)strtoull(next_field(), NULL, 16); }
 
+static char *decode(const char *digits, char *bytes) {
+  for (char *next = bytes; digits[0] && digits[1]; digits += 2)
+    *next++ = (char)strtoul((char[]){digits[0], digits[1], 0}, NULL, 16);
+  return bytes;
+}
+
 /* Never freed, and followed by zeroes so that it can serve as a string. */
 static char *next_bytes(void) {
   const char *digits = next_field();
-  size_t size = strlen(digits) / 2;
-  char *bytes = calloc(size + 2, 1);
-  for (size_t i = 0; i < size; i++) bytes[i] = (char)strtoul((char[]){digits[2 * i], digits[2 * i + 1], 0}, NULL, 16);
-  return bytes;
+  return decode(digits, calloc(strlen(digits) / 2 + 2, 1));
+}
+
+static uint64_t nanoseconds(void) {
+#ifdef _WIN32
+  LARGE_INTEGER ticks, rate;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&rate);
+  return ticks.QuadPart / rate.QuadPart * 1000000000 + ticks.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart;
+#else
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+#endif
 }
 
 static void answer_from_loader(void *address) {
@@ -91,9 +111,14 @@ int main(void) {
         answer("ok", (void *)address, next_word());
       } else if (!strcmp(request, "text")) {
         answer("ok", (void *)address, strlen((char *)address));
+      } else if (!strcmp(request, "set")) {
+        answer_word((word)decode(next_field(), (char *)address));
       } else {
         for (int i = 0; i < 8; i++) a[i] = next_word();
-        answer_word(((function)address)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]));
+        uint64_t start = nanoseconds(), result[2];
+        result[0] = ((function)address)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+        result[1] = nanoseconds() - start;
+        answer("ok", result, strcmp(request, "time") ? sizeof result[0] : sizeof result);
       }
     }
   }

@@ -5,6 +5,7 @@ It knows nothing of ONNX Runtime: it serves one request a line, with numbers and
     open PATH           load a library              put BYTES          copy them into memory
     symbol LIBRARY NAME find an export              get ADDRESS SIZE   read memory
     call ADDRESS A B .. call with up to 8 integers  text ADDRESS       read a string
+    time ADDRESS A B .. the same, and nanoseconds   set ADDRESS BYTES  write memory
 
 An answer is a line `@multiep ok BYTES` or `@multiep no REASON`. All else that it writes is the libraries' log.
 """
@@ -12,6 +13,7 @@ An answer is a line `@multiep ok BYTES` or `@multiep no REASON`. All else that i
 import ctypes
 import os
 import sys
+import time
 
 _ALTERED_SEARCH_PATH = 8  # Windows then looks for its imports beside it, as for ORT's providers
 _MOST_ARGUMENTS = 8
@@ -32,8 +34,14 @@ def serve(request: str, first: str = "", *rest: str) -> int | bytes:
         return ctypes.cast(_libraries[address][bytes.fromhex(rest[0]).decode()], ctypes.c_void_p).value or 0
     if request in ("get", "text"):
         return ctypes.string_at(address, int(rest[0], 16) if rest else -1)
+    if request == "set":
+        return ctypes.memmove(address, bytes.fromhex(rest[0]), len(rest[0]) // 2)
     function = ctypes.CFUNCTYPE(ctypes.c_size_t, *[ctypes.c_size_t] * _MOST_ARGUMENTS)(address)
-    return int(function(*(int(each, 16) for each in rest), *[0] * (_MOST_ARGUMENTS - len(rest))))
+    arguments = [*(int(each, 16) for each in rest), *[0] * (_MOST_ARGUMENTS - len(rest))]
+    start = time.perf_counter_ns()
+    result = int(function(*arguments))
+    elapsed = time.perf_counter_ns() - start
+    return result.to_bytes(8, "little") + elapsed.to_bytes(8, "little") if request == "time" else result
 
 
 def main() -> None:

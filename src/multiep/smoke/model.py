@@ -1,4 +1,7 @@
-"""The smoke test's model, y = Relu(x @ W + B), encoded by hand so that neither onnx nor protobuf is needed."""
+"""The smoke test's models, encoded here so that neither onnx nor protobuf is needed.
+
+One is y = Relu(x @ W + B). The other, y = x * S, is for plugins that take less.
+"""
 
 import math
 import struct
@@ -9,6 +12,7 @@ INPUT_NAME, OUTPUT_NAME = "x", "y"
 _X = ((1.0, -2.0, 0.5), (3.0, 0.25, -1.0))
 _W = ((2.0, -1.0, 0.5, 1.0), (0.5, 3.0, -2.0, 1.0), (-4.0, 1.0, 2.0, 1.0))
 _B = (1.5, 0.25, -1.0, 2.0)
+_S = (2.0, -0.5, 4.0)
 _FLOAT, _IR_VERSION, _OPSET = 1, 7, 13
 
 INPUT_SHAPE = (len(_X), len(_W))
@@ -18,11 +22,12 @@ EXPECTED = [
     for row in _X
     for column, bias in enumerate(_B)
 ]
+MUL_EXPECTED = [x * scale for row in _X for x, scale in zip(row, _S, strict=True)]
 
 
-def is_correct(output: Sequence[float]) -> bool:
-    return len(output) == len(EXPECTED) and all(
-        math.isclose(got, wanted, abs_tol=1e-3) for got, wanted in zip(output, EXPECTED, strict=True)
+def is_correct(output: Sequence[float], expected: Sequence[float] = EXPECTED) -> bool:
+    return len(output) == len(expected) and all(
+        math.isclose(got, wanted, abs_tol=1e-3) for got, wanted in zip(output, expected, strict=True)
     )
 
 
@@ -38,6 +43,21 @@ def model_bytes() -> bytes:
         (11, _value_info(INPUT_NAME, INPUT_SHAPE)),
         (12, _value_info(OUTPUT_NAME, (len(_X), len(_B)))),
     )
+    return _model(graph)
+
+
+def mul_model_bytes() -> bytes:
+    graph = _message(
+        (1, _node("Mul", [INPUT_NAME, "S"], OUTPUT_NAME)),
+        (2, "mul"),
+        (5, _tensor("S", (len(_S),), _S)),
+        (11, _value_info(INPUT_NAME, INPUT_SHAPE)),
+        (12, _value_info(OUTPUT_NAME, INPUT_SHAPE)),
+    )
+    return _model(graph)
+
+
+def _model(graph: bytes) -> bytes:
     return _message((1, _IR_VERSION), (7, graph), (8, _message((2, _OPSET))))
 
 

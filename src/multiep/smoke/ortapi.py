@@ -1,52 +1,93 @@
 """ONNX Runtime's C API, called in a helper process."""
 
+import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
 
 from multiep.smoke.remote import RefusedError, Remote
 
-# Places in the OrtApi table, which upstream only ever appends to. All of these are in API version 12.
-_API_VERSION = 12
+# Places in the OrtApi table, which upstream only ever appends to.
+_API_VERSION, PLUGIN_API_VERSION = 12, 23
 SLOTS = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
     "DisableTelemetryEvents": 6,
+    "CreateSession": 7,
     "CreateSessionFromArray": 8,
     "Run": 9,
     "CreateSessionOptions": 10,
+    "EnableProfiling": 14,
     "DisableMemPattern": 17,
     "SetIntraOpNumThreads": 24,
+    "SessionGetInputCount": 30,
+    "SessionGetOutputCount": 31,
+    "SessionGetInputTypeInfo": 33,
+    "SessionGetInputName": 36,
+    "SessionGetOutputName": 37,
+    "CreateTensorAsOrtValue": 48,
     "CreateTensorWithDataAsOrtValue": 49,
     "GetTensorMutableData": 51,
+    "CastTypeInfoToTensorInfo": 55,
+    "GetTensorElementType": 60,
+    "GetDimensionsCount": 61,
+    "GetDimensions": 62,
+    "GetSymbolicDimensions": 63,
     "GetTensorShapeElementCount": 64,
     "GetTensorTypeAndShape": 65,
+    "GetValueType": 67,
     "CreateCpuMemoryInfo": 69,
+    "GetAllocatorWithDefaultOptions": 78,
     "ReleaseEnv": 92,
     "ReleaseSession": 95,
     "ReleaseValue": 96,
     "ReleaseSessionOptions": 100,
+    "SessionEndProfiling": 110,
+    "AddFreeDimensionOverrideByName": 124,
     "AddSessionConfigEntry": 130,
     "SessionOptionsAppendExecutionProvider_TensorRT_V2": 170,
     "CreateTensorRTProviderOptions": 171,
+    "HasValue": 192,
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
     "CreateCUDAProviderOptions": 205,
     "SessionOptionsAppendExecutionProvider": 216,
+    # These need PLUGIN_API_VERSION.
+    "GetKeyValuePairs": 298,
+    "RegisterExecutionProviderLibrary": 301,
+    "UnregisterExecutionProviderLibrary": 302,
+    "GetEpDevices": 303,
+    "SessionOptionsAppendExecutionProvider_V2": 304,
+    "HardwareDevice_Type": 307,
+    "HardwareDevice_VendorId": 308,
+    "HardwareDevice_Vendor": 309,
+    "HardwareDevice_DeviceId": 310,
+    "HardwareDevice_Metadata": 311,
+    "EpDevice_EpName": 312,
+    "EpDevice_EpVendor": 313,
+    "EpDevice_EpMetadata": 314,
+    "EpDevice_EpOptions": 315,
+    "EpDevice_Device": 316,
 }
 
 
 class Ort:
-    def __init__(self, remote: Remote, core: Path) -> None:
-        self.remote = remote
+    def __init__(self, remote: Remote, core: Path, api_version: int = _API_VERSION) -> None:
+        self.remote, self._is_windows = remote, core.suffix.lower() == ".dll"
+        self._functions: dict[str, int] = {}
         self._library = remote.open(core)
         base = remote.call(remote.symbol(self._library, "OrtGetApiBase"))
         self.version = remote.text(remote.call(remote.pointer_at(base, 1)))
-        self._table = remote.call(remote.pointer_at(base, 0), _API_VERSION)
+        self._table = remote.call(remote.pointer_at(base, 0), api_version)
         if not self._table:
-            raise RefusedError(f"version {self.version} does not offer C API {_API_VERSION}")
+            raise RefusedError(f"version {self.version} does not offer C API {api_version}")
 
     def call(self, name: str, *arguments: int | bytes) -> None:
-        self._check(self._invoke(name, *arguments))
+        self._check(self.invoke(name, *arguments))
+
+    def timed_call(self, name: str, *arguments: int) -> float:
+        status, seconds = self.remote.timed_call(self._function(name), *arguments)
+        self._check(status)
+        return seconds
 
     def call_export(self, name: str, *arguments: int | bytes) -> None:
         self._check(self.remote.call(self.remote.symbol(self._library, name), *arguments))
@@ -58,18 +99,33 @@ class Ort:
         return self.remote.pointer_at(result)
 
     def release(self, kind: str, pointer: int) -> None:
-        self._invoke(f"Release{kind}", pointer)
+        self.invoke(f"Release{kind}", pointer)
 
     def strings(self, texts: Iterable[str]) -> bytes:
         """An array of C strings."""
         return pointers(self.remote.put(text.encode()) for text in texts)
 
-    def _invoke(self, name: str, *arguments: int | bytes) -> int:
-        return self.remote.call(self.remote.pointer_at(self._table, SLOTS[name]), *arguments)
+    def path(self, path: Path) -> bytes:
+        """On Windows the API takes wide characters."""
+        seen = self.remote.runner.path_of(path)
+        return seen.encode("utf-16-le", "surrogatepass") if self._is_windows else os.fsencode(seen)
+
+    def array(self, address: int, count: int, kind: str = "Q") -> tuple[int, ...]:
+        """Of pointers, or of signed numbers for the kind `q`."""
+        return struct.unpack(f"<{count}{kind}", self.remote.get(address, 8 * count)) if count else ()
+
+    def invoke(self, name: str, *arguments: int | bytes) -> int:
+        """Call a function that returns no status."""
+        return self.remote.call(self._function(name), *arguments)
+
+    def _function(self, name: str) -> int:
+        if name not in self._functions:
+            self._functions[name] = self.remote.pointer_at(self._table, SLOTS[name])
+        return self._functions[name]
 
     def _check(self, status: int) -> None:
         if status:
-            raise RefusedError(self.remote.text(self._invoke("GetErrorMessage", status)))
+            raise RefusedError(self.remote.text(self.invoke("GetErrorMessage", status)))
 
 
 def pointers(values: Iterable[int]) -> bytes:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +15,8 @@ from pathlib import Path
 
 from multiep.process import end_tree, lines_of, running
 
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # a plugin has its own, which the C API does not turn off
+_PIECE = 1 << 20  # helper.c reads lines of up to 4 MB
 _ANSWER = re.compile(r"@multiep (ok|no) ([0-9a-f]*)")
 # Colours, and the time and source position that start each line of ORT's log and Wine's.
 _LOG_DECORATION = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^]]*\] |^[0-9a-f]{4}:err:\w+:\w+ ")
@@ -37,8 +40,9 @@ class EndedError(Exception):
 
 
 class Remote:
-    def __init__(self, child: "subprocess.Popen[str]", runner: Runner, timeout: float) -> None:
-        self.runner = runner
+    def __init__(self, child: "subprocess.Popen[str]", runner: Runner, timeout: float, folder: Path) -> None:
+        self.runner, self.folder = runner, folder  # its working folder, which goes when it does
+        self._deadline = time.monotonic() + timeout
         self._child, self._lines, self._timeout = child, lines_of(child, patience=0.2), timeout
         self._log: deque[str] = deque(maxlen=20)
         self._hung = False
@@ -54,6 +58,18 @@ class Remote:
         return self._number(
             "call", function, *(self.put(each) if isinstance(each, bytes) else each for each in arguments)
         )
+
+    def timed_call(self, function: int, *arguments: int) -> tuple[int, float]:
+        """Also gives the seconds that it took, by the helper's clock."""
+        answer = self._ask("time", function, *arguments)
+        return int.from_bytes(answer[:8], "little"), int.from_bytes(answer[8:], "little") / 1e9
+
+    def read(self, address: int, size: int) -> bytes:
+        return b"".join(self.get(address + start, min(_PIECE, size - start)) for start in range(0, size, _PIECE))
+
+    def write(self, address: int, data: bytes) -> None:
+        for start in range(0, len(data), _PIECE):
+            self._ask("set", address + start, data[start : start + _PIECE])
 
     def put(self, data: bytes) -> int:
         return self._number("put", data)
@@ -71,6 +87,10 @@ class Remote:
     def log(self) -> str:
         return "\n".join(self._log)[-1500:]
 
+    def forget_log(self) -> None:
+        """After a refusal that was expected, whose words would only mislead."""
+        self._log.clear()
+
     def finish(self) -> str | None:
         """Let it exit, and say how it died if it did."""
         with suppress(OSError):
@@ -85,9 +105,16 @@ class Remote:
         last_words = f"; it said: {self._log[-1][:300]}" if self._log else ""
         return f"crashed ({how}{last_words})" if code else None
 
-    def give_up(self) -> None:
-        self._hung = True
-        end_tree(self._child.pid)
+    def restart_clock(self) -> None:
+        """For work that is long and still makes progress."""
+        self._deadline = time.monotonic() + self._timeout
+
+    def watch(self, done: threading.Event) -> None:
+        while not done.wait(max(0, self._deadline - time.monotonic())):
+            if time.monotonic() >= self._deadline:
+                self._hung = True
+                return end_tree(self._child.pid)
+        return None
 
     def _number(self, request: str, *fields: int | bytes) -> int:
         return int.from_bytes(self._ask(request, *fields), "little")
@@ -114,13 +141,12 @@ class Remote:
 def started(runner: Runner, timeout: float) -> Iterator[Remote]:
     with (
         tempfile.TemporaryDirectory(prefix="multiep-", ignore_cleanup_errors=True) as scratch,
-        running(runner.command, cwd=Path(scratch), env=runner.env, talks=True) as child,
+        running(runner.command, cwd=Path(scratch), env={**_NO_TELEMETRY, **runner.env}, talks=True) as child,
     ):
-        remote = Remote(child, runner, timeout)
-        watchdog = threading.Timer(timeout, remote.give_up)
-        watchdog.start()
+        remote, done = Remote(child, runner, timeout, Path(scratch)), threading.Event()
+        threading.Thread(target=remote.watch, args=(done,)).start()
         try:
             yield remote
             remote.finish()
         finally:
-            watchdog.cancel()
+            done.set()

@@ -1,7 +1,10 @@
 """The smoke test's result."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
+
+from multiep.console import printable
 
 State: TypeAlias = Literal["ran", "loaded", "not-run", "failed"]
 
@@ -13,16 +16,53 @@ class ProviderResult:
     reason: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """One EP on one piece of hardware."""
+
+    index: int
+    ep_name: str
+    vendor: str  # the EP's
+    plugin: str | None  # the registration name; None for an EP of the core's own
+    type: str
+    hardware_vendor: str
+    vendor_id: int
+    device_id: int
+    metadata: Mapping[str, str]
+    options: Mapping[str, str]  # the EP's defaults for it
+    hardware_metadata: Mapping[str, str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.ep_name} on {self.type}"
+
+
+@dataclass(frozen=True)
+class PluginResult:
+    name: str
+    state: State
+    reason: str | None = None
+    registered: bool = False
+    devices: tuple[Device, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "devices": list(map(asdict, self.devices))}
+
+    def to_text(self) -> str:
+        return _line(f"plugin {self.name}", self.state, self.reason)
+
+
 @dataclass(frozen=True)
 class SmokeResult:
     version: str | None
     runner: str | None
     providers: tuple[ProviderResult, ...]
+    plugins: tuple[PluginResult, ...] = ()
 
     @property
     def ok(self) -> bool:
         """Nothing failed. Only a provider's state says that something ran."""
-        return all(provider.state != "failed" for provider in self.providers)
+        return "failed" not in (*(each.state for each in self.providers), *(each.state for each in self.plugins))
 
     def to_json(self) -> dict[str, Any]:
         providers = [asdict(provider) for provider in self.providers]
@@ -32,11 +72,13 @@ class SmokeResult:
             "version": self.version,
             "runner": self.runner,
             "providers": providers,
-            "plugins": [],
+            "plugins": [each.to_json() for each in self.plugins],
         }
 
     def to_text(self) -> str:
-        return "\n".join(
-            f"{each.name}: {each.state.replace('-', ' ')}{f' ({each.reason})' if each.reason else ''}"
-            for each in self.providers
-        )
+        providers = (_line(each.name, each.state, each.reason) for each in self.providers)
+        return "\n".join([*providers, *(each.to_text() for each in self.plugins)])
+
+
+def _line(name: str, state: State, reason: str | None) -> str:
+    return printable(f"{name}: {state.replace('-', ' ')}{f' ({reason})' if reason else ''}")

@@ -1,8 +1,9 @@
 """Tries each EP of a core in a process of its own, and says what the outcome proves."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from multiep import registry
@@ -13,17 +14,18 @@ from multiep.inspect.audit import audit
 from multiep.inspect.bundle import Bundle
 from multiep.inspect.contents import opened
 from multiep.inspect.criteria import Criteria
-from multiep.inspect.facts import Binary
+from multiep.inspect.facts import Binary, DamagedError
+from multiep.inspect.readers import read_binary
 from multiep.inspect.suppliers import DRIVER, VENDOR
+from multiep.plugin.library import Plugin, shipped_with
 from multiep.smoke import model
-from multiep.smoke.attempt import Attempt, attempt
+from multiep.smoke.attempt import LOAD_FAILURE, NO_KERNELS, Attempt, attempt
+from multiep.smoke.plugins import Bench, try_plugin, untried
 from multiep.smoke.remote import Runner
-from multiep.smoke.report import ProviderResult, SmokeResult, State
+from multiep.smoke.report import PluginResult, ProviderResult, SmokeResult, State
 from multiep.smoke.runners import NoRunnerError, runner_for
 
 DEFAULT_TIMEOUT = 120.0
-_NO_KERNELS = "nodes that are assigned to the default CPU EP"
-_LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
 _NOT_BUILT = re.compile(r"is not (enabled|supported) in this build")
 
 
@@ -33,37 +35,42 @@ def smoke_test(
     eps: Sequence[ExecutionProvider] = (),
     timeout: float = DEFAULT_TIMEOUT,
     search_paths: Sequence[Path] = (),
+    plugins_for: Callable[[Platform], Sequence[Plugin]] = lambda platform: (),
 ) -> SmokeResult:
-    """Try the given EPs, or else all that the core has."""
+    """Try the given EPs, or else all that the core has. If nothing is named, also the plugins that ship with it."""
     Criteria(search_paths=search_paths)  # refuses one that is no folder
     with opened(path) as contents:
         bundle = Bundle(contents, search_paths)
-        core = _core_of(bundle, path, host)
+        core = core_of(bundle, path, host)
         if core is None:
             file, damage = next(iter(bundle.damaged.items()))
             return SmokeResult(None, None, (ProviderResult("cpu", "failed", f"{file.name}: {damage}"),))
-        platform = _platform_of(core, host)
+        platform = platform_of(core, host)
+        plugins = (plugins_for(platform) if platform else ()) or ([] if eps else shipped_with(core, bundle))
         eps = eps or _providers_of(core, platform)
         if platform is None:
-            return not_run(eps, f"this host is {host.platform} and cannot run {core.format} {core.arch} code")
+            return not_run(eps, f"this host is {host.platform} and cannot run {core.format} {core.arch} code", plugins)
         criteria = Criteria(search_paths=[each for each in bundle.searched_for(core) if each.is_dir()])
         try:
             runner = runner_for(platform, host, core.path.parent, criteria.search_paths)
         except NoRunnerError as error:
-            return not_run(eps, str(error))
+            skipped = tuple(untried(each, core, str(error)) for each in plugins)
+            return replace(not_run(eps, str(error)), plugins=skipped)
 
         judge = _Judge(core, platform, runner, criteria)
         attempts = [(ep, attempt(core, ep, runner, timeout)) for ep in eps]
         version = next((each.version for _, each in attempts if each.version), None)
         results = tuple(ProviderResult(ep.name, *judge.verdict(ep, each)) for ep, each in attempts)
-        return SmokeResult(version, runner.name, results)
+        bench = Bench(core, runner, timeout, criteria)
+        return SmokeResult(version, runner.name, results, tuple(try_plugin(each, bench) for each in plugins))
 
 
-def not_run(eps: Sequence[ExecutionProvider], reason: str) -> SmokeResult:
-    return SmokeResult(None, None, tuple(ProviderResult(ep.name, "not-run", reason) for ep in eps))
+def not_run(eps: Sequence[ExecutionProvider], reason: str, plugins: Sequence[Plugin] = ()) -> SmokeResult:
+    providers = tuple(ProviderResult(ep.name, "not-run", reason) for ep in eps)
+    return SmokeResult(None, None, providers, tuple(PluginResult(each.name, "not-run", reason) for each in plugins))
 
 
-def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
+def core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
     cores = [binary for binary in bundle.binaries if binary.is_core]
     if not cores:
         if bundle.damaged:
@@ -71,14 +78,14 @@ def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary | None:
         raise UsageError(f"{path} holds no ONNX Runtime core.", "Name onnxruntime's own library, or its folder.")
     # An output folder has the core twice; the full bundle is the one to try.
     cores = [core for core in cores if core.path.parent.name == "native"] or cores
-    cores = [core for core in cores if (on := _platform_of(core, host)) and on.name == host.platform] or cores
+    cores = [core for core in cores if (on := platform_of(core, host)) and on.name == host.platform] or cores
     if len({core.path.parent for core in cores}) > 1:
         listed = "\n".join(f"  {bundle.label(core.path)}" for core in cores)
         raise UsageError(f"{path} holds several cores:\n{listed}", "Name the folder of one.")
     return cores[0]
 
 
-def _platform_of(core: Binary, host: Host) -> Platform | None:
+def platform_of(core: Binary, host: Host) -> Platform | None:
     fitting = filter(core.is_for, registry.platforms().values())
     return min(fitting, key=lambda each: (each.name != host.platform, each.emulator is None), default=None)
 
@@ -98,8 +105,16 @@ def _providers_of(core: Binary, platform: Platform | None) -> list[ExecutionProv
         ep
         for ep in sorted(registry.providers().values(), key=lambda ep: ep.name != "cpu")
         if ep.name == "cpu"
-        or (file.exists() if (file := _provider_file(ep, core, platform)) else ep.export in core.exports)
+        or (_is_provider(file) if (file := _provider_file(ep, core, platform)) else ep.export in core.exports)
     ]
+
+
+def _is_provider(file: Path) -> bool:
+    """A damaged one too. A pure plugin may have a provider's name, and is tried as a plugin."""
+    binary = None
+    with suppress(DamagedError, OSError):
+        binary = read_binary(file)
+    return file.exists() and not (binary and binary.ep_kind == "pure")
 
 
 @dataclass(frozen=True)
@@ -127,9 +142,9 @@ class _Judge:
             return "failed", f"{self.core.path.name} was built without {ep.title}"
         if ep.no_device and not stage.startswith("loading") and re.search(ep.no_device, f"{error} {log}"):
             return "loaded", "this machine has no device or driver for it"
-        if _NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
+        if NO_KERNELS in error and any(ep.name in other.implies for other in _providers_of(self.core, self.platform)):
             return "loaded", "it is the minimal build, which has no kernels of its own"
-        if _LOAD_FAILURE.search(error) and (absent := self._absent_runtimes(ep, error)):
+        if LOAD_FAILURE.search(error) and (absent := self._absent_runtimes(ep, error)):
             return "not-run", f"its vendor runtime is absent: {', '.join(absent)}"
         return "failed", f"{error} (while {stage})"
 

@@ -10,6 +10,7 @@ from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
 from multiep.inspect.report import Inspection
 from multiep.inspect.views.text import findings_lines
+from multiep.plugin.library import Plugin
 from multiep.smoke.report import SmokeResult
 from multiep.smoke.trial import not_run, smoke_test
 from multiep.target import Target
@@ -35,12 +36,17 @@ def report_inspection(inspection: Inspection, searched: Sequence[Path]) -> None:
 
 
 def smoke_staged(
-    folder: Path, target: Target, version: str, searched: Sequence[Path], why_not: str | None
+    folder: Path,
+    target: Target,
+    version: str,
+    searched: Sequence[Path],
+    why_not: str | None,
+    plugins: Sequence[Plugin] = (),
 ) -> SmokeResult:
     if why_not:
-        return not_run(target.providers, why_not)
+        return not_run(target.providers, why_not, plugins)
     console.step("Smoke test")
-    result = smoke_test(folder, detect_host(), target.providers, search_paths=searched)
+    result = smoke_test(folder, detect_host(), target.providers, search_paths=searched, plugins_for=lambda _: plugins)
     if not result.ok:
         raise CheckError(
             f"The smoke test failed, so nothing was packaged:\n{result.to_text()}",

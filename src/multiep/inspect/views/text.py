@@ -11,6 +11,8 @@ from multiep.inspect.report import Inspection
 from multiep.inspect.suppliers import OS
 from multiep.inspect.vendor_versions import shown_version
 
+_EP_KINDS = {"legacy": "legacy provider", "hybrid": "provider and plugin", "pure": "pure plugin"}
+
 
 def report_text(inspection: Inspection, *, tree: bool) -> str:
     needs = [f"  {each.describe()}" for each in inspection.requires]
@@ -58,6 +60,7 @@ def details(overview: Overview) -> list[tuple[str, str]]:
     rows = {
         "EPs": ", ".join(overview.providers),
         "Plugins": ", ".join(overview.plugins),
+        "Providers that are also plugins": ", ".join(overview.hybrids),
         "Runtimes": ", ".join(
             " ".join(filter(None, (use.name, use.version, "(bundled)" if use.bundled else "(not bundled)")))
             for use in overview.runtimes
@@ -70,9 +73,8 @@ def details(overview: Overview) -> list[tuple[str, str]]:
 def file_facts(binary: Binary) -> str:
     code = binary.gpu_code
     gpu = [f"{kind} {' '.join(sms)}" for kind, sms in (("SASS", code.sass), ("PTX", code.ptx)) if sms] if code else []
-    return ", ".join(
-        filter(None, (f"{binary.format} {binary.arch}", shown_version(binary), megabytes(binary.size), *gpu))
-    )
+    facts = (f"{binary.format} {binary.arch}", shown_version(binary), _EP_KINDS.get(binary.ep_kind or ""))
+    return ", ".join(filter(None, (*facts, megabytes(binary.size), *gpu)))
 
 
 def how_needed(dependency: Dependency) -> list[str]:

@@ -1,0 +1,165 @@
+"""Plugin EPs. A plugin is given as `[NAME=]PATH`, or as `[NAME=]PIN[/VERSION]` for a maker's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from multiep.api.defaults import AnyPath, ort_name, out_folder, patience, standing_criteria
+from multiep.errors import UsageError
+from multiep.host import detect_host
+from multiep.package.options import PackageOptions, check_formats
+from multiep.paths import absolute, cache_root
+from multiep.pins.store import PinStore
+from multiep.plugin.options import PluginRunOptions
+from multiep.settings import load_settings
+from multiep.target import parse_target
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from multiep.plugin.alone import PluginPackages
+    from multiep.plugin.compatibility import Compatibility
+    from multiep.plugin.compiler import Built
+    from multiep.plugin.cores import Cores
+    from multiep.plugin.devices import DeviceList
+    from multiep.plugin.project import Created
+    from multiep.plugin.run_report import RunResult
+
+
+def plugin_new(name: str, *, out: AnyPath | None = None) -> Created:
+    """Make the folder `name` in `out`, with a plugin in C that runs float Mul nodes."""
+    from multiep.plugin.project import create_project
+
+    return create_project(name, absolute(out or "."))
+
+
+def plugin_build(
+    folder: AnyPath = ".",
+    *,
+    platforms: Iterable[str] = (),
+    headers: AnyPath | None = None,
+    out: AnyPath | None = None,
+    offline: bool = False,
+) -> Built:
+    """Compile a plugin's project against ONNX Runtime's headers alone; by default for this host."""
+    from multiep.acquire.cache import Cache
+    from multiep.plugin.compiler import Built, Job
+    from multiep.plugin.headers import header_folder
+    from multiep.plugin.project import read_project
+
+    home, host = absolute(folder), detect_host()
+    project, wanted = read_project(home), [parse_target(each).platform for each in [*platforms] or [host.platform]]
+    jobs = {each.name: Job.of(project, home, each, host) for each in wanted}
+    pins, cache = PinStore(load_settings().pin_folders), Cache(cache_root(), offline)
+    include = header_folder(None if headers is None else os.fspath(headers), host, pins, cache)
+    return Built({name: job.run(include, absolute(out) if out else home / "build") for name, job in jobs.items()})
+
+
+def plugin_devices(
+    plugins: Iterable[AnyPath] = (),
+    *,
+    ort: str | None = None,
+    core: AnyPath | None = None,
+    platform: str | None = None,
+    search_paths: Iterable[AnyPath] = (),
+    timeout: float | None = None,
+    offline: bool = False,
+) -> DeviceList:
+    """Register plugins in a pinned release's core, or in your own, and list all its devices."""
+    from multiep.plugin.devices import list_devices
+
+    cores = _cores(plugins, platform, search_paths, timeout, offline)
+    with cores.ground(_core_path(cores, ort, core)) as ground:
+        return list_devices(ground)
+
+
+def plugin_run(
+    model: AnyPath,
+    plugins: Iterable[AnyPath] = (),
+    *,
+    options: PluginRunOptions | None = None,
+    ort: str | None = None,
+    core: AnyPath | None = None,
+    platform: str | None = None,
+    search_paths: Iterable[AnyPath] = (),
+    timeout: float | None = None,
+    offline: bool = False,
+) -> RunResult:
+    """Run a model on plugins, compare its outputs with the CPU EP's, and time both."""
+    from multiep.plugin.run import run_model
+
+    if not absolute(model).is_file():
+        raise UsageError(f"{absolute(model)} is not a file.", "Name an ONNX model.")
+    cores = _cores(plugins, platform, search_paths, timeout, offline)
+    with cores.ground(_core_path(cores, ort, core)) as ground:
+        return run_model(absolute(model), ground, options or PluginRunOptions())
+
+
+def plugin_check(
+    plugin: AnyPath,
+    *,
+    orts: Iterable[str] = (),
+    platform: str | None = None,
+    search_paths: Iterable[AnyPath] = (),
+    timeout: float | None = None,
+    offline: bool = False,
+) -> Compatibility:
+    """Try one binary in each ORT pin named, or in all from 1.23 on."""
+    from multiep.plugin.compatibility import check_releases
+
+    return check_releases(_cores([plugin], platform, search_paths, timeout, offline), list(orts))
+
+
+def plugin_package(
+    plugin: AnyPath,
+    *,
+    platform: str | None = None,
+    formats: Iterable[str] = ("zip",),
+    out: AnyPath | None = None,
+    packaging: PackageOptions | None = None,
+    ignore: Iterable[str] = (),
+    offline: bool = False,
+) -> PluginPackages:
+    """Package a plugin and its dependencies, with no core."""
+    from multiep.package.outbox import check_outbox
+    from multiep.plugin.alone import package_alone
+    from multiep.plugin.cargo import cargo_of
+
+    settings, kinds, options = load_settings(), [*dict.fromkeys(formats)], packaging or PackageOptions()
+    if options.symbols or options.volume_size:
+        raise UsageError("A plugin's own package has no symbols and no volumes.", "Leave those options out.")
+    folder = absolute(out) if out else out_folder(None, settings) / "packages"
+    check_formats(kinds)
+    check_outbox(folder)
+    criteria, cores = standing_criteria(ignore, {}, settings), _cores([plugin], platform, (), None, offline)
+    cargo = cargo_of(cores.choices[0], cores.platform, criteria, cores.pins, cores.cache)
+    return package_alone(cargo, cores.platform, kinds, folder, options, criteria)
+
+
+def _cores(
+    plugins: Iterable[AnyPath], platform: str | None, searched: Iterable[AnyPath], timeout: float | None, offline: bool
+) -> Cores:
+    from multiep.acquire.cache import Cache
+    from multiep.plugin.choice import choose, require_distinct
+    from multiep.plugin.cores import Cores
+
+    pins = PinStore(load_settings().pin_folders)
+    return Cores(
+        choices=require_distinct(choose(plugins, pins)),
+        named_platform=platform,
+        search_paths=[absolute(folder) for folder in searched],
+        timeout=patience(timeout),
+        host=detect_host(),
+        pins=pins,
+        cache=Cache(cache_root(), offline),
+    )
+
+
+def _core_path(cores: Cores, ort: str | None, core: AnyPath | None) -> Path:
+    if core is None:
+        return cores.published(ort_name(ort, load_settings(), cores.pins))
+    if ort is not None or cores.named_platform is not None:
+        raise UsageError("--core has its own release and platform.", "Leave out --ort and --platform, or --core.")
+    return absolute(core)

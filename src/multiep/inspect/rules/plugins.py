@@ -1,0 +1,52 @@
+"""Whether a core can register a plugin EP. A pure plugin need not be of the core's build, or of its release."""
+
+from collections.abc import Iterator
+
+from multiep.inspect.facts import FIRST_PLUGIN_ORT, PLUGIN_EXPORTS, Binary
+from multiep.inspect.findings import Finding
+from multiep.inspect.scene import Scene
+from multiep.libnames import is_older
+
+
+def lacking_export(binary: Binary) -> tuple[str, str] | None:
+    """The cause and the fix, for a library with just one of a plugin's two exports."""
+    absent = PLUGIN_EXPORTS - binary.exports
+    if len(absent) != 1:
+        return None
+    (lacks,), (has,) = absent, PLUGIN_EXPORTS - absent
+    message = f"{binary.path.name} exports {has} and not {lacks}. ONNX Runtime registers only a plugin with both."
+    return message, f'Export {lacks} too, with extern "C" in C++.'
+
+
+def too_old(release: str, plugin: str, oldest: str = FIRST_PLUGIN_ORT) -> str | None:
+    if not is_older(release, oldest):
+        return None
+    why = ", the first whose plugins can run nodes" if oldest == FIRST_PLUGIN_ORT else ""
+    return f"ONNX Runtime {release} is too old for the plugin {plugin}, which needs {oldest} or later{why}."
+
+
+def incomplete_plugins(scene: Scene) -> Iterator[Finding]:
+    # A provider still loads through the bridge.
+    for binary in (each for each in scene.bundle.binaries if not each.is_provider and not each.is_program):
+        if fault := lacking_export(binary):
+            yield scene.finding("incomplete-plugin", binary, *fault)
+
+
+def old_cores(scene: Scene) -> Iterator[Finding]:
+    bundle = scene.bundle
+    stated = {path: each.oldest_ort for found in bundle.descriptions for path, each in found.plugins.items()}
+    for plugin in (each for each in bundle.binaries if each.ep_kind == "pure"):
+        oldest = stated.get(plugin.path) or FIRST_PLUGIN_ORT
+        for core in (each for each in _cores_for(plugin, scene) if each.ort.releases):
+            if message := too_old(core.ort.releases[0], plugin.path.name, oldest):
+                fix = f"Replace {bundle.label(core.path)} with a core of {oldest} or later, or leave the plugin out."
+                yield scene.finding("core-too-old", plugin, message, fix)
+                break
+
+
+def _cores_for(plugin: Binary, scene: Scene) -> list[Binary]:
+    """Those in its folder, or else in the nearest one above: a plugin is registered by its path."""
+    for folder in plugin.path.parents:
+        if cores := [each for each in scene.bundle.ort_folders.get(folder, ()) if each.loads_providers]:
+            return [each for each in cores if each.fits(plugin)]
+    return []

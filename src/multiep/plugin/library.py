@@ -1,0 +1,61 @@
+"""A plugin's library, and what can be said of it without running it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.errors import UsageError
+from multiep.inspect.bundle import Bundle
+from multiep.inspect.facts import FIRST_PLUGIN_ORT, Binary
+from multiep.inspect.rules.plugins import lacking_export
+from multiep.libnames import split_name
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str  # to register it under
+    library: Path
+    oldest_ort: str = FIRST_PLUGIN_ORT
+
+
+def default_name(library: Path) -> str:
+    """`libonnxruntime_providers_openvino_plugin.so.1` gives `openvino`."""
+    # Not the stem of a DLL's name, which would drop the 2 of `mul_2.dll`.
+    stem = library.stem.lower() if library.suffix.lower() == ".dll" else split_name(library.name).stem
+    short = stem.removeprefix("onnxruntime_providers_").removesuffix("_plugin")
+    return "_".join(re.findall(r"[a-z\d]+", short)) or "plugin"
+
+
+def read_plugin(library: Path) -> Binary:
+    """A pure or a hybrid one. For anything else, the error says what it is."""
+    bundle = Bundle(library)
+    binary = next(iter(bundle.binaries), None)
+    if binary is None:
+        why = next(iter(bundle.damaged.values()), "it is not a PE, ELF or Mach-O file")
+        raise UsageError(f"{library.name} is no plugin: {why}.", "Name the plugin's shared library.")
+    if binary.ep_kind in ("pure", "hybrid"):
+        return binary
+    if binary.ep_kind == "legacy":
+        message = f"{library.name} is no plugin: it is a legacy provider, which only the core of its own build loads."
+        raise UsageError(message, "Name its EP in the target, or with `smoke --ep`.")
+    if fault := lacking_export(binary):
+        raise UsageError(*fault)
+    if binary.is_core:
+        raise UsageError(f"{library.name} is no plugin: it is ONNX Runtime's core.", "Name the plugin's library.")
+    raise UsageError(
+        f"{library.name} is no plugin: it exports neither CreateEpFactories nor ReleaseEpFactory.",
+        'Name the plugin\'s library, or export those two, with extern "C" in C++.',
+    )
+
+
+def shipped_with(core: Binary, bundle: Bundle) -> list[Plugin]:
+    """The pure plugins in a core's folder and below it, under the names that a manifest gives them."""
+    listed = {path: each for found in bundle.descriptions for path, each in found.plugins.items()}
+    plugins: dict[str, Plugin] = {}
+    for binary in bundle.binaries:
+        if binary.ep_kind == "pure" and binary.fits(core) and binary.path.is_relative_to(core.path.parent):
+            known = listed.get(binary.path)
+            name = known.name if known else default_name(binary.path)
+            # A wheel has no links, so it may hold one library under several names.
+            plugins.setdefault(name, Plugin(name, binary.path, known.oldest_ort if known else FIRST_PLUGIN_ORT))
+    return list(plugins.values())

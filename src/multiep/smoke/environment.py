@@ -1,0 +1,92 @@
+"""An OrtEnv in a helper process: the plugins that are registered in it, and the devices that it then has."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from multiep.plugin.library import Plugin
+from multiep.smoke.attempt import Attempt, create_environment
+from multiep.smoke.ortapi import PLUGIN_API_VERSION, Ort, pointers
+from multiep.smoke.remote import Remote
+from multiep.smoke.report import Device
+
+_TYPES = {0: "CPU", 1: "GPU", 2: "NPU"}
+_LOW_HALF = 0xFFFFFFFF  # of a register, when a function returns 32 bits
+
+
+class Environment:
+    """It keeps the attempt's stage up to date, so that a crash can be placed."""
+
+    def __init__(self, remote: Remote, core: Path, outcome: Attempt) -> None:
+        self.ort, self._outcome = Ort(remote, core, PLUGIN_API_VERSION), outcome
+        outcome.stage, outcome.version = "starting ONNX Runtime", self.ort.version
+        self.pointer = create_environment(self.ort)
+        self._registered: list[str] = []
+        self._known: dict[int, Device] = {}
+        self._discover(None)
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self._known.values())
+
+    def register(self, plugin: Plugin) -> list[Device]:
+        """Gives the devices that it adds."""
+        self._outcome.stage = f"registering {plugin.library.name}"
+        self.ort.call(
+            "RegisterExecutionProviderLibrary", self.pointer, plugin.name.encode(), self.ort.path(plugin.library)
+        )
+        self._registered.append(plugin.name)
+        self._discover(plugin.name)
+        return [each for each in self.devices if each.plugin == plugin.name]
+
+    def session_options(self, *, cpu_fallback: bool) -> int:
+        options = self.ort.make("CreateSessionOptions")
+        if not cpu_fallback:
+            self.ort.call("AddSessionConfigEntry", options, b"session.disable_cpu_ep_fallback", b"1")
+        return options
+
+    def append(self, options: int, devices: Sequence[Device], settings: Mapping[str, str]) -> None:
+        """Adds one EP to a session's options. The devices must all be that EP's."""
+        self._outcome.stage = f"adding {devices[0].ep_name}"
+        by_index = {device.index: pointer for pointer, device in self._known.items()}
+        chosen = pointers(by_index[each.index] for each in devices)
+        pairs = self.ort.strings(settings), self.ort.strings(settings.values()), len(settings)
+        self.ort.call("SessionOptionsAppendExecutionProvider_V2", options, self.pointer, chosen, len(devices), *pairs)
+
+    def close(self) -> None:
+        """After its sessions. A plugin that crashes here would do so in an application too."""
+        self._outcome.stage = "shutting down"
+        for name in reversed(self._registered):
+            self.ort.call("UnregisterExecutionProviderLibrary", self.pointer, name.encode())
+        self.ort.release("Env", self.pointer)
+
+    def _discover(self, plugin: str | None) -> None:
+        first = self.ort.remote.put(bytes(8))
+        count = self.ort.make("GetEpDevices", self.pointer, first)
+        for index, pointer in enumerate(self.ort.array(self.ort.remote.pointer_at(first), count)):
+            if pointer not in self._known:
+                self._known[pointer] = self._describe(pointer, index, plugin)
+
+    def _describe(self, pointer: int, index: int, plugin: str | None) -> Device:
+        invoke, text = self.ort.invoke, self.ort.remote.text
+        hardware = invoke("EpDevice_Device", pointer)
+        kind = invoke("HardwareDevice_Type", hardware) & _LOW_HALF
+        return Device(
+            index=index,
+            ep_name=text(invoke("EpDevice_EpName", pointer)),
+            vendor=text(invoke("EpDevice_EpVendor", pointer)),
+            plugin=plugin,
+            type=_TYPES.get(kind, f"type {kind}"),
+            hardware_vendor=text(invoke("HardwareDevice_Vendor", hardware)),
+            vendor_id=invoke("HardwareDevice_VendorId", hardware) & _LOW_HALF,
+            device_id=invoke("HardwareDevice_DeviceId", hardware) & _LOW_HALF,
+            metadata=self._pairs(invoke("EpDevice_EpMetadata", pointer)),
+            options=self._pairs(invoke("EpDevice_EpOptions", pointer)),
+            hardware_metadata=self._pairs(invoke("HardwareDevice_Metadata", hardware)),
+        )
+
+    def _pairs(self, pointer: int) -> dict[str, str]:
+        ort, results = self.ort, self.ort.remote.put(bytes(24))
+        ort.invoke("GetKeyValuePairs", pointer, results, results + 8, results + 16)
+        *columns, count = ort.array(results, 3)
+        keys, values = (map(ort.remote.text, ort.array(column, count)) for column in columns)
+        return dict(sorted(zip(keys, values, strict=True)))
