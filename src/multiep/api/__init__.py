@@ -4,8 +4,9 @@ Each result has `to_json()`, which gives what `--json` prints. Failures raise a 
 """
 
 from multiep.api.auditing import diff, inspect, smoke
-from multiep.api.building import build, plan
+from multiep.api.building import build, doctor, plan
 from multiep.api.delivering import bundle, package
+from multiep.api.explaining import explain
 from multiep.api.machines import fetch, matrix, stack
 from multiep.api.plugins import plugin_build, plugin_check, plugin_devices, plugin_new, plugin_package, plugin_run
 from multiep.errors import CheckError, MultiepError, ToolError, UsageError
@@ -26,6 +27,8 @@ __all__ = [
     "build",
     "bundle",
     "diff",
+    "doctor",
+    "explain",
     "fetch",
     "inspect",
     "matrix",

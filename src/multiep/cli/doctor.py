@@ -16,8 +16,7 @@ def doctor_flags(command: argparse.ArgumentParser) -> None:
 
 
 def run_doctor(given: argparse.Namespace) -> Result:
-    from multiep.api import VendorOptions
-    from multiep.api.building import doctor
+    from multiep.api import VendorOptions, doctor
 
     vendor = VendorOptions(
         gpu_stack=given.gpu_stack,

@@ -48,6 +48,7 @@ def speed_up(
         launcher = (f"{host.sdks[CCACHE.name].folder}/bin/ccache",)
         # Paths below the base folder are hashed as relative ones, so any build folder has the same keys.
         env = {"CCACHE_DIR": str(cache / "ccache"), "CCACHE_BASEDIR": str(build_folder), "CCACHE_MAXSIZE": "20G"}
+        env["CCACHE_IGNOREOPTIONS"] = "-Wno-strict-aliasing"  # CUDA adds it to every file, and it changes no code
         summary.append("ccache keeps every object file")
 
     is_own_source = not (options.source or options.ref)
