@@ -34,7 +34,7 @@ folder = words[words.index("--build_dir") + 1] + "/Release"
 defines = ["-D" + word for word in words[words.index("--cmake_extra_defines") + 1 :]]
 jobs = "-DCMAKE_CXX_FLAGS=/MP" + words[words.index("--parallel") + 1] + " -O1"
 configure = ["cmake", "-G", "Ninja", "-S", top, "-B", folder, *defines, jobs]
-sys.exit(subprocess.call(configure) or subprocess.call(["cmake", "--build", folder]))
+sys.exit("--update" in words and subprocess.call(configure) or subprocess.call(["cmake", "--build", folder]))
 """
 PROJECT = """
 cmake_minimum_required(VERSION 3.28)
@@ -91,7 +91,9 @@ def test_a_clash_takes_one_file_out_of_its_batch_for_good(project, capsys):
     assert re.search(r"one by one: \S*/core/f2.cc\n", capsys.readouterr().err)
     assert sorted(re.findall(r"Building CXX object \S+/(\S+)", log)) == ["f2.cc.o", "unity_batch0_cxx.cxx.o"]
     assert re.findall(r" T (\w+)", ok("nm", "-D", plan.binary_folder / "libpart.so")) == ["f0", "f1", "f2", "f3"]
-    assert "no work to do" in project(files, parallel=5)[1]  # whatever upstream writes into /MP
+    again = project(files)[1]
+    assert ("no work to do" in again, "Configuring done" in again) == (True, False)
+    assert "no work to do" in project(files, parallel=5, defines={"A": "1"})[1]  # whatever upstream writes into /MP
 
 
 def test_a_true_error_is_reported_from_outside_any_batch(project):

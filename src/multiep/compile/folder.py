@@ -9,7 +9,7 @@ import msgspec
 
 from multiep.files import remove, write_json
 
-_LESSONS = "multiep-lessons.json"
+_LESSONS, _CONFIGURED = "multiep-lessons.json", "multiep-configured"
 
 
 class Lessons(msgspec.Struct, frozen=True):
@@ -27,13 +27,21 @@ def remember(build_folder: Path, **changes: object) -> None:
     write_json(build_folder / _LESSONS, msgspec.structs.asdict(recall(build_folder)) | changes)
 
 
-def forget_other_settings(folder: Path, settings: Sequence[str]) -> None:
-    """CMake remembers a define that is no longer given. Without its cache it does not, and the objects stay."""
+def forget_other_settings(folder: Path, settings: Sequence[str]) -> bool:
+    """CMake remembers a define that is no longer given. Without its cache it does not, and the objects stay.
+
+    Return whether the folder was configured to the end with these very settings.
+    """
     record = folder / "multiep-settings.json"
     with suppress(OSError, ValueError):
         if json.loads(record.read_bytes()) == list(settings):
-            return
+            return all((folder / name).is_file() for name in (_CONFIGURED, "CMakeCache.txt", "build.ninja"))
     # FetchContent's helper projects have caches too, which would refuse another generator.
-    for cache in (folder / "CMakeCache.txt", *folder.glob("_deps/*-subbuild/CMakeCache.txt")):
+    for cache in (folder / _CONFIGURED, folder / "CMakeCache.txt", *folder.glob("_deps/*-subbuild/CMakeCache.txt")):
         remove(cache)
     write_json(record, list(settings))
+    return False
+
+
+def mark_configured(folder: Path) -> None:
+    (folder / _CONFIGURED).touch()

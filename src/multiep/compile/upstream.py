@@ -12,7 +12,7 @@ from pathlib import Path
 
 from multiep import console
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
-from multiep.compile.folder import forget_other_settings
+from multiep.compile.folder import forget_other_settings, mark_configured
 from multiep.plan.build import Plan
 from multiep.process import lines_of, running
 from multiep.toolchain.vcvars import developer_environment
@@ -36,7 +36,11 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Attempt:
     log_path = next(path for n in count() if not (path := logs / f"{stamp}{f'-{n}' if n else ''}.log").exists())
     environment = _environment(plan, tools)
     settings = [*plan.flags, *plan.variables.values(), *map(str, tools), *plan.parts[0].vcvars]
-    forget_other_settings(plan.build_folder / plan.config, settings)
+    command, folder = plan.command, plan.build_folder / plan.config
+    is_configured = forget_other_settings(folder, settings)
+    # Ninja notices a changed CMake file by itself, and a pin's own tree has no other changes.
+    if is_configured and not (plan.options.configure_only or plan.options.source or plan.options.ref):
+        command.remove("--update")
 
     doing = (
         f"Configuring {plan.target.name}"
@@ -46,10 +50,11 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Attempt:
     console.step(f"{doing}; the log is {log_path}")
     started = time.monotonic()
     with log_path.open("w", encoding="utf-8", buffering=1) as log:
-        log.write(f"{shlex.join(plan.command)}\n")
-        with running(plan.command, env=environment) as child:
+        log.write(f"{shlex.join(command)}\n")
+        with running(command, env=environment) as child:
             excerpt = _follow(lines_of(child), log.write)
     if not child.returncode:
+        mark_configured(folder)
         console.step(f"  Done in {console.duration(time.monotonic() - started)}")
     return Attempt(child.returncode, log_path, excerpt)
 
