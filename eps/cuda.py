@@ -117,7 +117,7 @@ def switches(context: BuildContext, minimal: bool) -> tuple[Switch, ...]:
 def incomplete_toolkit(toolkit: InstalledSdk, minimal: bool) -> tuple[Problem, ...]:
     lacks = [name for name in toolkit.facts.get("lacks", "").split() if name in _HEADERS or not minimal]
     message = f"The CUDA toolkit at {toolkit.folder} lacks the development files of {', '.join(lacks)}."
-    fix = "Add them with its installer, or have a whole one fetched: --sdk cuda=fetch"
+    fix = "Add them with its installer, or have a whole one fetched with --sdk cuda=fetch. Delete a fetched one."
     return (Problem("incomplete-sdk", message, fix),) if lacks else ()
 
 

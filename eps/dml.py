@@ -9,12 +9,13 @@ DIRECTML = Sdk(
 
 
 def contribute(context: BuildContext) -> Contribution:
-    if DIRECTML.name not in context.pin.uses:  # upstream then restores the package itself, with a nuget.exe
+    own = context.options.upstream_value("--dml_path")
+    if not own and DIRECTML.name not in context.pin.uses:  # upstream then restores the package, with a nuget.exe
         return Contribution(flags=("--use_dml",), archives=("directx_headers",))
-    folder = context.sdk(DIRECTML).folder
+    folder = own or context.sdk(DIRECTML).folder
     return Contribution(
         flags=("--use_dml", "--dml_path", folder),
-        sdks=(DIRECTML,),
+        sdks=() if own else (DIRECTML,),
         archives=("directx_headers",),
         beside_core=tuple(f"{folder}/bin/DirectML.{suffix}" for suffix in ("dll", "pdb", "Debug.dll")),
     )

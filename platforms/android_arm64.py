@@ -19,7 +19,7 @@ NDK = Sdk(
     advice='sdkmanager "ndk;27.2.12479018" installs the one that upstream uses.',
     probe=recipes.version_from("Pkg.Revision"),
 )
-_PROTOC = {"win-x64": "protoc_win64", "linux-x64": "protoc_linux_x64", "linux-arm64": "protoc_linux_aarch64"}
+_PROTOC = {"windows": "protoc_win64", "macos": "protoc_mac_universal"}
 
 
 def contribute(context: BuildContext) -> Contribution:
@@ -33,7 +33,7 @@ def contribute(context: BuildContext) -> Contribution:
         # Devices with 16 KB pages do not load libraries aligned to less.
         defines=recipes.linker_flags(context, "-Wl,-z,max-page-size=16384"),
         sdks=(ANDROID_SDK, NDK),
-        archives=(_PROTOC.get(context.host.platform, "protoc_mac_universal"),),
+        archives=(_PROTOC.get(context.host.os) or recipes.linux_protoc(context),),
     )
 
 

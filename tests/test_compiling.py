@@ -1,22 +1,22 @@
-"""Our CMake include, ccache and the gate, with the real tools on a project that takes a second to compile."""
+"""Our CMake include, ccache and the pool, with the real tools on a project that takes a second to compile."""
 
 import os
 import re
 import shutil
 import socket
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 from real_packages import CACHE, conda_tools
-from rigs import ROOT, as_toml, need_linux_x64, ok, write_ort_pin, zipped
+from rigs import as_toml, build_tool, need_linux_x64, ok, write_ort_pin, zipped
 
 from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.source import source_ready
 from multiep.acquire.tools import tool_folders
+from multiep.compile.folder import recall
+from multiep.compile.pool import limit_heavy_files
 from multiep.compile.recovery import compile_with_recovery
 from multiep.compile.survey import Surveyor
 from multiep.errors import ToolError
@@ -45,6 +45,8 @@ file(GLOB sources core/*.cc)
 add_library(part MODULE ${sources})
 target_include_directories(part PRIVATE ${CMAKE_BINARY_DIR})
 set_property(TARGET part APPEND_STRING PROPERTY LINK_FLAGS "-Xlinker --version-script=${ONNXRUNTIME_ROOT}/exports.lds")
+target_compile_options(part PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:SHELL:--compiler-options /external:I${CMAKE_SOURCE_DIR}>")
 add_library(unused STATIC unused.cc)
 """
 
@@ -99,6 +101,7 @@ def test_a_clash_takes_one_file_out_of_its_batch_for_good(project, capsys):
 def test_a_true_error_is_reported_from_outside_any_batch(project):
     with pytest.raises(ToolError, match=r"FAILED: .*f1\.cc\.o"):
         project({**sources("a"), "f1": "int broken("})
+    assert recall(next(Path("build").glob("linux*"))).unbatched == ()
 
 
 def test_another_build_folder_compiles_nothing_again(project, tmp_path):
@@ -133,24 +136,14 @@ def test_an_empty_machine_builds_from_redis(project, tmp_path):
 
 
 def test_heavy_files_wait_for_each_other_and_the_rest_do_not():
-    held = "import pathlib, sys; pathlib.Path(sys.argv[1]).touch(); sys.exit(int(sys.stdin.read() or 0))"
-    environment = {**os.environ, "MULTIEP_HEAVY_FILES": "flash", "MULTIEP_HEAVY_JOBS": "1"}
-
-    def start(name, source):
-        command = [sys.executable, "-P", ROOT / "vendor-pins/cmake/gate.py", sys.executable, "-c", held, name, source]
-        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, text=True)
-
-    def wait_for(name, child):
-        while not Path(name).exists() and child.poll() is None:
-            time.sleep(0.02)
-
-    with start("first", "/contrib_ops/flash/a.cu") as first:
-        wait_for("first", first)
-        with start("second", "/contrib_ops/flash/b.cu") as second:
-            for name in ("light", "light too"):
-                with start(name, "/flash drive/contrib_ops/c.cu") as light:
-                    light.communicate()
-            started = [Path(name).exists() for name in ("first", "light", "second")]
-            first.communicate("7")
-            second.communicate()
-    assert (started, first.returncode, Path("second").exists()) == ([True, True, False], 7, True)
+    """With two jobs: each heavy step fails if it meets another, and ends only once the light one has run."""
+    rule = "rule CUDA_COMPILER__x\n  command = $run\n"
+    wait = "mkdir busy && timeout 30 sh -c 'until test -e light; do sleep 0.05; done' && rmdir busy"
+    steps = [f"build bert/flash/{name}.cu.o: CUDA_COMPILER__x\n  run = {wait}\n" for name in "abc"]
+    steps.append("build flash$ drive/cuda/math/z.cu.o: CUDA_COMPILER__x\n  run = touch light\n")
+    rules = Path("build.ninja")
+    rules.write_text(rule + "".join(steps))
+    for at_once in (3, 1):
+        limit_heavy_files(rules, "flash", at_once)
+    assert rules.read_text().count("pool") == 4
+    ok(build_tool("ninja"), "-j2")

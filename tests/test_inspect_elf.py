@@ -1,6 +1,7 @@
 """Small compiled libraries, judged by us and by glibc itself."""
 
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -273,3 +274,14 @@ def test_a_module_has_what_its_program_has_loaded(tmp_path):
 def test_tbb_alone_is_not_openvino(tmp_path):
     compile_library(tmp_path / "app/libtop.so", compile_library(tmp_path / "libtbb.so.12"))
     assert codes("app") == ["missing-dependency"]
+
+
+def test_separately_compiled_code_keeps_its_ptx_in_another_section(tmp_path):
+    def section(name, *entries):
+        body = b"".join(struct.pack("<H2xIQ8xHHI8xQ16x", kind, 64, 0, 7, 8, sm, 0) for kind, sm in entries)
+        content = ",".join(map(str, struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body))
+        return f'__attribute__((section("{name}"))) const unsigned char in{len(name)}[] = {{{content}}};'
+
+    code = section(".nv_fatbin", (2, 86)) + section("__nv_relfatbin", (1, 86), (2, 75))  # no GPU runs an unlinked cubin
+    (file,) = api.inspect(compile_library(tmp_path / "libkernels.so", code=code)).to_json()["files"]
+    assert file["gpu_code"] == {"sass": ["86"], "ptx": ["86"]}

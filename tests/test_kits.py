@@ -120,3 +120,13 @@ def test_a_pins_patches_and_overrides(origin):
         source_ready(plan.source, (), Cache(cache_root())),
     ):
         pass
+
+
+def test_every_cuda_kit_has_the_components_that_upstream_includes():
+    pins, needed = PinStore(), ("nvcc", "cudart", "cccl", "nvrtc", "cublas", "cufft", "curand", "cusparse")
+    for version in pins.names("cuda"):
+        for platform in ("win-x64", "linux-x64", "linux-arm64"):
+            wanted = Fetchable.of("cuda", version, platform, None, pins)
+            for each in wanted.kits:
+                names = " ".join([*each.components, *(file.file_name for file in wanted.pinned_downloads(each))])
+                assert [name for name in needed if name not in names] == [], (version, platform)

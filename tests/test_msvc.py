@@ -71,9 +71,18 @@ def test_without_visual_studio_winget_gets_the_build_tools():
 
 
 def test_arm64_natively_and_across():
-    native = replace(VS2022, toolsets=(Toolset("14.44.35207", (*ACROSS, ("arm64", "arm64"))),))
-    assert windows("win-arm64", native, arch="arm64").vcvars[1] == "arm64"
-    assert "--arm64" in windows("win-arm64", native).flags
-    with_ninja = windows("win-arm64", VS2026)
+    pairs = (*ACROSS, ("arm64", "arm64"))
+    both = replace(VS2022, toolsets=(Toolset("14.43.1", pairs), Toolset("14.44.1", pairs)))
+    native, across = (windows("win-arm64", both, VS2026, arch=arch, msvc_toolset="14.43") for arch in ("arm64", "x64"))
+    assert native.flags[1:] == ("Visual Studio 17 2022", "--msvc_toolset", "14.43.1")
+    assert (across.flags[-1], across.defines["CMAKE_GENERATOR_TOOLSET"]) == ("--arm64", "version=14.43.1")
+    assert windows("win-arm64", both, VS2026).defines == {"CMAKE_GENERATOR_INSTANCE": "C:/VS/2022"}
+    with_ninja = windows("win-arm64", VS2026, ort="1.26.0")
     assert (with_ninja.vcvars[1], with_ninja.defines["CMAKE_SYSTEM_PROCESSOR"]) == ("amd64_arm64", "ARM64")
+    assert "--no_kleidiai" in with_ninja.flags
     assert "has no compiler for arm64" in windows("win-arm64", VS2022).problems[0].message
+
+
+def test_upstreams_flags_for_msbuild_keep_their_meaning():
+    part = windows("win-x64", VS2022, upstream_flags=("--windows_sdk_version=10.0.22621.0",))
+    assert (part.flags[1], part.vcvars) == ("Visual Studio 17 2022", ())

@@ -82,13 +82,13 @@ def test_arm64_is_crossed_only_from_another_processor():
         ("linux-x64-cuda", 128, {}, (16, 5, 4)),
         ("linux-x64-cuda", 128, {"cuda_archs": "86"}, (16, 16, 1)),
         ("linux-x64-cuda", 1, {}, (1, 1, 1)),
-        ("linux-x64-cuda", 32, {"upstream_flags": ("--cmake_generator", "Unix Makefiles")}, (6, None, 1)),
+        ("linux-x64-cuda", 32, {"upstream_flags": ("--cmake_generator", "Unix Makefiles")}, (6, 6, 1)),
     ],
 )
 def test_the_pace_fits_the_memory(target, gib, options, pace):
     planned = plan(target, Host(os="linux", cpus=16, memory_gib=gib), **options)
     threads = after(planned.command, "--nvcc_threads") if "--use_cuda" in planned.command else None
-    chosen = (after(planned.command, "--parallel"), planned.env.get("MULTIEP_HEAVY_JOBS"), threads)
+    chosen = (after(planned.command, "--parallel"), planned.to_json()["heavy_jobs"], threads)
     assert tuple(each and int(each) for each in chosen) == pace
 
 
@@ -279,3 +279,8 @@ def test_pairs_that_cannot_be_built(cli, words, cause):
 def test_known_traps(ort, options, trap):
     said = [each.message for part in plan("linux-x64-cuda", ort=ort, **options).parts for each in part.problems]
     assert [trap in each for each in said] == [True] * bool(trap)
+
+
+def test_a_directml_folder_given_to_upstream_is_the_one_that_ships():
+    planned = plan("win-x64-dml", WINDOWS, upstream_flags=("--dml_path", "C:/mine"))
+    assert (planned.sdks, planned.parts[-1].beside_core[0]) == ((), "C:/mine/bin/DirectML.dll")

@@ -77,9 +77,9 @@ def expected_for_platform(plan, home):
     """Defines, and the generator's words."""
     platform = plan.target.platform
     is_cross = plan.host.arch != platform.arch
-    if platform.os == "windows" and is_cross:
-        toolset = {"CMAKE_GENERATOR_INSTANCE": "C:/V S", "CMAKE_GENERATOR_TOOLSET": "host=x64,version=14.44.35207"}
-        return {"onnxruntime_CROSS_COMPILING": "ON", **toolset}, "-A ARM64 -G Visual Studio 17 2022"
+    if platform.name == "win-arm64":
+        defines = {"CMAKE_GENERATOR_INSTANCE": "C:/V S", "onnxruntime_CROSS_COMPILING": "ON" if is_cross else "OFF"}
+        return defines, f"-A ARM64 {'' if is_cross else '-T host=ARM64 '}-G Visual Studio 17 2022"
     defines = {
         "windows": {"onnxruntime_CROSS_COMPILING": "OFF", "onnxruntime_USE_TELEMETRY": "OFF"},
         "linux": {"CMAKE_INSTALL_RPATH": "$ORIGIN", "CMAKE_SYSTEM_NAME": "Linux" if is_cross else "OFF"},

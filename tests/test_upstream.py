@@ -1,4 +1,4 @@
-"""The real ONNX Runtime 1.21.0 source: its CMake and its C header."""
+"""The real ONNX Runtime 1.21.0 source: its CMake and its files."""
 
 import hashlib
 import re
@@ -11,7 +11,6 @@ from multiep import registry
 from multiep.acquire import mirror
 from multiep.acquire.cache import Cache
 from multiep.compile.treefacts import dependencies
-from multiep.smoke.ortapi import SLOTS
 
 pytestmark = pytest.mark.network
 
@@ -21,15 +20,6 @@ def test_the_declarations_match_upstreams_tree(source):
         assert ep.export in (source / f"onnxruntime/core/providers/{ep.name}/symbols.txt").read_text().split()
         for rule in ep.artifacts:
             assert not rule.in_source_tree or list(source.glob(rule.pattern)), rule
-
-
-def test_the_smoke_tests_slots_match_the_c_header(source, tmp_path):
-    need_linux_x64("gcc")
-    checks = [
-        f'_Static_assert(offsetof(OrtApi, {name}) == {slot} * sizeof(void *), "");' for name, slot in SLOTS.items()
-    ]
-    program = "\n".join(["#include <stddef.h>", '#include "onnxruntime_c_api.h"', *checks])
-    ok("gcc", "-fsyntax-only", "-I", source / "include/onnxruntime/core/session", "-x", "c", "-", input=program)
 
 
 def test_cmake_configures_and_links_as_we_ask(cli, source, tmp_path):

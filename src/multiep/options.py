@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from multiep.errors import UsageError
@@ -61,6 +62,10 @@ class BuildOptions:
                 raise UsageError(f"'{value}' is not a value for {flag}.", "It cannot be empty or start with '-'.")
         self._check_toolchain()
 
+    def upstream_value(self, flag: str) -> str | None:
+        """What the user's own flags for upstream give it."""
+        return last_value(self.upstream_flags, flag)
+
     def _check_toolchain(self) -> None:
         if self.msvc_toolset is not None and not re.fullmatch(r"14\.\d\d?(\.\d+)?", self.msvc_toolset):
             raise UsageError(f"'{self.msvc_toolset}' is not an MSVC toolset.", "Write it like 14.39.")
@@ -71,6 +76,11 @@ class BuildOptions:
                 "--remote-cache is for multiep's own ccache, which --plain and --compiler-launcher turn off.",
                 "Leave one of them out.",
             )
+
+
+def last_value(flags: Iterable[str], flag: str) -> str | None:
+    words = [word for each in flags for word in each.split("=", 1)]
+    return next((after for word, after in reversed([*pairwise(words)]) if word == flag), None)
 
 
 def merge_defines(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

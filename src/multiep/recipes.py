@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from multiep.declare import ArtifactRule, BuildContext, Contribution, Problem, Sdk
@@ -13,6 +14,8 @@ from multiep.toolchain.packages import apt
 
 WINDOWS_ARTIFACTS = (ArtifactRule("onnxruntime.dll"), ArtifactRule("onnxruntime.lib", role="import-library"))
 LINUX_ARTIFACTS = (ArtifactRule("libonnxruntime.so.1*", link="libonnxruntime.so"),)
+# Upstream reads these under a Visual Studio generator only.
+_FOR_MSBUILD = ("--msvc_toolset", "--windows_sdk_version", "--cuda_version")
 
 
 def version_said(program: Path) -> Mapping[str, str]:
@@ -46,34 +49,54 @@ def linker_flags(context: BuildContext, flags: str) -> dict[str, str]:
 
 
 def windows(context: BuildContext) -> Contribution:
-    """Ninja needs no CUDA integration in Visual Studio, and keeps to the number of jobs that it is given."""
     arch, studios = context.target.platform.arch, context.host.visual_studios
     choice = None if studios is None else msvc.choose(context, studios)
     chosen = choice if isinstance(choice, msvc.Choice) else None
-    flags: tuple[str, ...] = ("--cmake_generator", "Ninja")
-    defines = {}
-    # Or CMake would take a gcc that is on PATH. English, so that `explain` can read the log.
-    env = {"CC": "cl", "CXX": "cl", "VSLANG": "1033"}
     is_cross = arch == "arm64" and context.host.arch != arch
-    if is_cross and (chosen is None or numbers(chosen.studio.version)[0] == 17):
-        # Upstream's own way across. The pinned CMake has no generator for later Visual Studios.
-        flags, env = ("--cmake_generator", "Visual Studio 17 2022", "--arm64"), {"VSLANG": "1033"}
-        if chosen:
-            defines["CMAKE_GENERATOR_INSTANCE"] = chosen.studio.folder
-            defines["CMAKE_GENERATOR_TOOLSET"] = f"host=x64,version={chosen.toolset.version}"
-    elif is_cross:
-        defines = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "ARM64"}
+    # The pinned CMake has no generator for later Visual Studios.
+    has_generator = chosen is None or numbers(chosen.studio.version)[0] == 17
+    asks_for_it = any(
+        word.startswith(_FOR_MSBUILD) or "Visual Studio" in word for word in context.options.upstream_flags
+    )
+    how = _with_msbuild if asks_for_it or (arch == "arm64" and has_generator) else _with_ninja
+    part = how(context, chosen, is_cross)
     is_impossible = context.host.arch not in ("x64", arch)
-    return Contribution(
-        flags=flags,
-        defines=defines,
-        env=env,
-        vcvars=chosen.vcvars(arch) if chosen else (),
+    return replace(
+        part,
+        env={**part.env, "VSLANG": "1033"},  # English, so that `explain` can read the log
         archives=("microsoft_wil", *(("protoc_win64",) if is_cross else ())),
         disk_gib=6,  # upstream keeps debug information in every configuration
         blockers=(f"Upstream builds win-{arch} only with a 64-bit Python for x64 or {arch}.",) if is_impossible else (),
-        problems=(choice,) if isinstance(choice, Problem) else (),
+        problems=(choice,) if isinstance(choice, Problem) else part.problems,
     )
+
+
+def _with_ninja(context: BuildContext, chosen: msvc.Choice | None, is_cross: bool) -> Contribution:
+    """Ninja needs no CUDA integration in Visual Studio, and keeps to the number of jobs that it is given."""
+    arch = context.target.platform.arch
+    no_kleidi = arch == "arm64" and context.accepts("--no_kleidiai", since=(1, 23))
+    slower = "Only Visual Studio 2022's generator assembles KleidiAI's Arm kernels, so this build leaves them out."
+    return Contribution(
+        flags=("--cmake_generator", "Ninja", *(("--no_kleidiai",) if no_kleidi else ())),
+        defines={"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "ARM64"} if is_cross else {},
+        env={"CC": "cl", "CXX": "cl"},  # or CMake would take a gcc that is on PATH
+        vcvars=chosen.vcvars(arch) if chosen else (),
+        problems=(Problem("known-trap", slower, severity="warning"),) if no_kleidi else (),
+    )
+
+
+def _with_msbuild(context: BuildContext, chosen: msvc.Choice | None, is_cross: bool) -> Contribution:
+    """Upstream's own way for Arm. MSBuild sets its compiler up itself."""
+    flags, defines = ["--cmake_generator", "Visual Studio 17 2022", *(("--arm64",) if is_cross else ())], {}
+    if chosen and numbers(chosen.studio.version)[0] == 17:
+        defines["CMAKE_GENERATOR_INSTANCE"] = chosen.studio.folder
+        # Upstream names no toolset on its way across. The newest is the default, and cannot always be named.
+        is_newest = chosen.toolset == max(chosen.studio.toolsets, key=lambda each: numbers(each.version))
+        if not is_newest and is_cross:
+            defines["CMAKE_GENERATOR_TOOLSET"] = f"version={chosen.toolset.version}"
+        elif not is_newest:
+            flags += ["--msvc_toolset", chosen.toolset.version]
+    return Contribution(flags=tuple(flags), defines=defines)
 
 
 def linux(context: BuildContext, *, processor: str) -> Contribution:
@@ -100,11 +123,16 @@ def linux(context: BuildContext, *, processor: str) -> Contribution:
         "CMAKE_CXX_COMPILER": cxx,
     }
     if not context.pin.dependencies:
-        protoc = "protoc_linux_" + {"arm64": "aarch64"}.get(context.host.arch, context.host.arch)
+        protoc = linux_protoc(context)
         return Contribution(flags=flags, defines=defines, programs=(cxx,), problems=problems, archives=(protoc,))
     # A pin that brings its own dependencies builds disconnected, so upstream cannot download a host protoc.
     flags += ("--path_to_protoc_exe", f"{context.sdk(PROTOC).folder}/bin/protoc")
     return Contribution(flags=flags, defines=defines, programs=(cxx,), problems=problems, sdks=(PROTOC,))
+
+
+def linux_protoc(context: BuildContext) -> str:
+    """The row of upstream's cmake/deps.txt that runs on this Linux host."""
+    return "protoc_linux_" + {"arm64": "aarch64"}.get(context.host.arch, context.host.arch)
 
 
 def _oldest_gcc(context: BuildContext) -> int:

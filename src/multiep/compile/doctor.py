@@ -60,7 +60,7 @@ def diagnose(plan: Plan, pins: PinStore, cache: Cache, accept_licenses: Sequence
         accepted = {name.strip().lower() for name in accept_licenses}
         problems += [*_programs(plan), *(each for part in plan.parts for each in part.problems)]
         problems += [each for sdk in plan.sdks for each in _sdk(sdk, plan, pins, cache, accepted)]
-        problems += [*_room(plan, pins, cache), *_paths(plan), *_idle_options(plan)]
+        problems += [*_room(plan, pins, cache), *_paths(plan), *_options(plan, cache)]
     ordered = sorted(problems, key=lambda each: _LEVELS.index(each.severity))
     return Diagnosis(plan.target.name, plan.host, tuple(ordered))
 
@@ -88,7 +88,7 @@ def _programs(plan: Plan) -> Iterator[Problem]:
             output_of(command)
         except (OSError, subprocess.SubprocessError):
             yield problem
-    if plan.parts[0].vcvars and not vswhere.has_windows_sdk():
+    if plan.target.platform.os == "windows" and plan.host.visual_studios and not vswhere.has_windows_sdk():
         yield Problem(
             "windows-sdk", "No Windows SDK was found.", "Install one.", winget("Microsoft.WindowsSDK.10.0.26100")
         )
@@ -170,8 +170,12 @@ def _paths(plan: Plan) -> Iterator[Problem]:
             )
 
 
-def _idle_options(plan: Plan) -> Iterator[Problem]:
+def _options(plan: Plan, cache: Cache) -> Iterator[Problem]:
     if plan.options.remote_cache and not plan.speed.env:
         yield Problem("remote-cache", "This build uses no ccache, so the remote cache is idle.", severity="warning")
+    toolkit = plan.host.sdks.get("cuda")
+    if toolkit and plan.generator.startswith("Visual Studio") and Path(toolkit.folder).is_relative_to(cache.root):
+        message = "A fetched CUDA toolkit has no Visual Studio integration, which that generator needs."
+        yield Problem("incomplete-sdk", message, "Install the toolkit, or leave out the flags that you give upstream.")
     if plan.options.msvc_toolset and plan.target.platform.os != "windows":
         yield Problem("msvc-toolset", f"{plan.target.name} does not use MSVC.", severity="warning")

@@ -18,12 +18,14 @@ _FAILED = re.compile(r"FAILED: (?:\[code=\d+\] )?(\S+)")
 _DIAGNOSTIC = re.compile(r"(.+?):\d+:(?:\d+:)? (?:fatal )?(error|warning|note: in expansion|note)")
 _INCLUDED_FROM = re.compile(r"(?:In file included| +) from (.+?):\d+[:,]$")
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+_SYMBOL_TROUBLE = re.compile("undefined reference|multiple definition")
 _MOST_ATTEMPTS = 40
 
 
 def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path]) -> tuple[Plan, Path]:
     """Return the plan that succeeded, and its log."""
     failures: Counter[str] = Counter()
+    lessons = plan.host.unbatched
     for _ in range(_MOST_ATTEMPTS):
         if plan.pace.heavy:
             remember(plan.build_folder, nvcc_threads=plan.pace.heavy.threads)
@@ -33,13 +35,15 @@ def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path])
         from multiep.explain import explain_log
 
         explanation = explain_log(attempt.log)
-        is_memory = any(cause.code == "out-of-memory" for cause in explanation.causes) or attempt.code in (-9, 137)
-        following = (_slower(plan, surveyor) if is_memory else None) or _without_batches(
-            plan, surveyor, attempt, failures
-        )
+        causes = {cause.code for cause in explanation.causes}
+        if "out-of-memory" in causes or attempt.code in (-9, 137):
+            following = _slower(plan, surveyor)
+        else:
+            following = None if "disk-full" in causes else _without_batches(plan, surveyor, attempt, failures)
         if following is None:
             break
         plan = following
+    remember(plan.build_folder, unbatched=lessons)  # the batches were not at fault after all
     known = f"\n\n{explanation.to_text()}" if explanation.causes else ""
     raise ToolError(
         f"Upstream's build.py failed with exit code {attempt.code}:\n{attempt.excerpt}{known}",
@@ -72,7 +76,7 @@ def _without_batches(plan: Plan, surveyor: Surveyor, attempt: Attempt, failures:
             blamed = named.intersection(members) or including.intersection(members)
             # A file that is wrongly blamed would be followed by the next, so a batch has two chances.
             unbatched += [_ending(each) for each in (blamed if blamed and failures[output] <= 2 else members)]
-        elif ".so" in Path(output).suffixes:
+        elif ".so" in Path(output).suffixes and _SYMBOL_TROUBLE.search(attempt.excerpt):
             unbatched.append(EVERYTHING)
     if not set(unbatched) - set(plan.host.unbatched):
         return None

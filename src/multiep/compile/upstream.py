@@ -13,12 +13,13 @@ from pathlib import Path
 from multiep import console
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.compile.folder import forget_other_settings, mark_configured
+from multiep.compile.pool import limit_heavy_files
 from multiep.plan.build import Plan
 from multiep.process import lines_of, running
 from multiep.toolchain.vcvars import developer_environment
 
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
-_TROUBLE = re.compile(r"(?<![\w-])(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference")
+_TROUBLE = re.compile(r"(?<![\w-])(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference|multiple definition")
 _LINES_SHOWN = 12
 
 
@@ -36,27 +37,36 @@ def run_upstream(plan: Plan, tools: Sequence[Path]) -> Attempt:
     log_path = next(path for n in count() if not (path := logs / f"{stamp}{f'-{n}' if n else ''}.log").exists())
     environment = _environment(plan, tools)
     settings = [*plan.flags, *plan.variables.values(), *map(str, tools), *plan.parts[0].vcvars]
-    command, folder = plan.command, plan.build_folder / plan.config
-    is_configured = forget_other_settings(folder, settings)
-    # Ninja notices a changed CMake file by itself, and a pin's own tree has no other changes.
-    if is_configured and not (plan.options.configure_only or plan.options.source or plan.options.ref):
-        command.remove("--update")
+    folder = plan.build_folder / plan.config
+    commands = _commands(plan, is_configured=forget_other_settings(folder, settings))
 
-    doing = (
-        f"Configuring {plan.target.name}"
-        if plan.options.configure_only
-        else f"Compiling {plan.target.name} with {plan.pace}"
-    )
+    name = plan.target.name
+    doing = f"Configuring {name}" if plan.options.configure_only else f"Compiling {name} with {plan.pace}"
     console.step(f"{doing}; the log is {log_path}")
     started = time.monotonic()
     with log_path.open("w", encoding="utf-8", buffering=1) as log:
-        log.write(f"{shlex.join(command)}\n")
-        with running(command, env=environment) as child:
-            excerpt = _follow(lines_of(child), log.write)
-    if not child.returncode:
-        mark_configured(folder)
-        console.step(f"  Done in {console.duration(time.monotonic() - started)}")
-    return Attempt(child.returncode, log_path, excerpt)
+        for command in commands:
+            log.write(f"{shlex.join(command)}\n")
+            with running(command, env=environment) as child:
+                excerpt = _follow(lines_of(child), log.write)
+            if child.returncode:
+                return Attempt(child.returncode, log_path, excerpt)
+            if plan.pace.is_pooled and plan.pace.heavy and (folder / "build.ninja").is_file():
+                limit_heavy_files(folder / "build.ninja", plan.pace.heavy.pattern, plan.pace.heavy_jobs)
+    mark_configured(folder)
+    console.step(f"  Done in {console.duration(time.monotonic() - started)}")
+    return Attempt(0, log_path, "")
+
+
+def _commands(plan: Plan, *, is_configured: bool) -> list[list[str]]:
+    """The plan's command, or its two phases apart."""
+    configure, compile_ = ([word for word in plan.command if word != other] for other in ("--build", "--update"))
+    if plan.options.configure_only:
+        return [configure]
+    if plan.pace.is_pooled:
+        return [configure, compile_]
+    # Ninja notices a changed CMake file by itself, and a pin's own tree has no other changes.
+    return [compile_ if is_configured and not (plan.options.source or plan.options.ref) else plan.command]
 
 
 def _environment(plan: Plan, tools: Sequence[Path]) -> dict[str, str]:

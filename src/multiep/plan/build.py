@@ -1,8 +1,7 @@
 """Composes the declarations' contributions into one command for upstream's `build.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from multiep.declare import OS_TITLES, BuildContext, Contribution, Sdk
 from multiep.errors import UsageError
 from multiep.files import short_digest
 from multiep.host import Host
-from multiep.options import BuildOptions, merge_defines
+from multiep.options import BuildOptions, last_value, merge_defines
 from multiep.paths import content
 from multiep.pins.model import OrtPin
 from multiep.plan.pace import Pace, pace_of
@@ -62,6 +61,10 @@ class Plan:
         return self.pace.jobs
 
     @property
+    def generator(self) -> str:
+        return last_value(self.flags, "--cmake_generator") or ""
+
+    @property
     def sdks(self) -> tuple[Sdk, ...]:
         return tuple(sdk for part in self.parts for sdk in part.sdks)
 
@@ -81,14 +84,13 @@ class Plan:
             "PYTHONUNBUFFERED": "1",
             **one_job,
             **self.variables,
-            **self.pace.env,
             **self.speed.env,
         }
 
     @property
     def binary_folder(self) -> Path:
         """Some generators add a folder for the configuration, and the user's flags may choose another one."""
-        generator, folder = _generator(self.flags), self.build_folder / self.config
+        generator, folder = self.generator, self.build_folder / self.config
         if generator == "Xcode":
             return folder / (self.config + self.target.platform.xcode_suffix)
         return folder / self.config if generator.startswith(("Visual Studio", "Ninja Multi")) else folder
@@ -146,8 +148,8 @@ def plan_build(
         return placeholder if foreign else folder.as_posix()
 
     declared = [flag for part in parts for flag in part.flags]
-    is_ninja = _generator([*declared, *options.upstream_flags]).startswith("Ninja")
-    pace = pace_of(host, options, parts, can_gate=is_ninja)
+    is_ninja = last_value([*declared, *options.upstream_flags], "--cmake_generator") == "Ninja"
+    pace = pace_of(host, options, parts, has_pools=is_ninja)
     speed = speed_up(context, declared, is_ninja=is_ninja, cache=cache, build_folder=build_folder)
     own = shown(content("vendor-pins") / "cmake", "<multiep>")
     mirror, mirror_flags = _mirror(context, source, cache)
@@ -156,7 +158,7 @@ def plan_build(
         _base_defines(trees, is_whole=bool(pin.dependencies)),
         {"CMAKE_PROJECT_onnxruntime_INCLUDE": f"{own}/project.cmake"},
         speed.defines,
-        _launchers(speed, pace, [host.python, "-P", f"{own}/gate.py"]),
+        {f"CMAKE_{each}_COMPILER_LAUNCHER": speed.launcher for each in ("C", "CXX", "CUDA") if speed.launcher},
         pin.defines,
         *(part.defines for part in parts),
         options.defines,
@@ -220,11 +222,6 @@ def _refuse_impossible(target: Target, options: BuildOptions) -> None:
         raise UsageError(f"Upstream's --minimal_build cannot have {needs_more[0]}.", "Leave one of them out.")
 
 
-def _generator(flags: Sequence[str]) -> str:
-    words = [word for flag in flags for word in flag.split("=", 1)]
-    return [after for word, after in pairwise(words) if word == "--cmake_generator"][-1]
-
-
 def _mirror(context: BuildContext, source: SourceTree, cache: Path) -> tuple[Path | None, tuple[str, ...]]:
     """Older trees look only in a folder of their own, and a user's tree is never written to."""
     if context.pin.dependencies or "--use_vcpkg" in context.options.upstream_flags:
@@ -233,11 +230,6 @@ def _mirror(context: BuildContext, source: SourceTree, cache: Path) -> tuple[Pat
     if context.accepts(flag, since=(1, 24)):
         return cache / "mirror", (flag,)
     return None if isinstance(source, LocalTree) else source.folder / "mirror", ()
-
-
-def _launchers(speed: SpeedUp, pace: Pace, gate: Sequence[str]) -> dict[str, str]:
-    chains = {"C": speed.launcher, "CXX": speed.launcher, "CUDA": (*(gate if pace.is_gated else ()), *speed.launcher)}
-    return {f"CMAKE_{language}_COMPILER_LAUNCHER": ";".join(chain) for language, chain in chains.items() if chain}
 
 
 def _base_defines(overrides: Mapping[str, str], *, is_whole: bool) -> dict[str, str]:

@@ -15,19 +15,12 @@ class Pace:
     jobs: int
     heavy: HeavyFiles | None = None
     heavy_jobs: int = 0
-    is_gated: bool = False  # heavy files wait for each other, so that the rest need not
-
-    @property
-    def env(self) -> dict[str, str]:
-        """For the gate. Not on its command line, where a change would recompile every CUDA file."""
-        if not (self.heavy and self.is_gated):
-            return {}
-        return {"MULTIEP_HEAVY_FILES": self.heavy.pattern, "MULTIEP_HEAVY_JOBS": str(self.heavy_jobs)}
+    is_pooled: bool = False  # heavy files wait for each other, so that the rest need not
 
     def halved(self) -> "Pace | None":
         """None where it cannot be slower."""
         slower = Pace(
-            max(1, self.jobs // 2), self.heavy, min(self.heavy_jobs, max(1, self.heavy_jobs // 2)), self.is_gated
+            max(1, self.jobs // 2), self.heavy, min(self.heavy_jobs, max(1, self.heavy_jobs // 2)), self.is_pooled
         )
         return None if slower == self else slower
 
@@ -39,14 +32,14 @@ class Pace:
         return f"{text}, at most {self.heavy_jobs} of them on attention and GEMM kernels, with {threads}"
 
 
-def pace_of(host: Host, options: BuildOptions, parts: Sequence[Contribution], *, can_gate: bool) -> Pace:
+def pace_of(host: Host, options: BuildOptions, parts: Sequence[Contribution], *, has_pools: bool) -> Pace:
     jobs = options.parallel or max(1, min(host.cpus, int(host.memory_gib / max(part.gib_per_job for part in parts))))
     heavy = next((part.heavy for part in parts if part.heavy), None)
     if heavy is None:
         return Pace(jobs)
     each = heavy.gib_per_thread * heavy.threads
-    if not can_gate:
+    if not has_pools:
         jobs = options.parallel or max(1, min(jobs, int(host.memory_gib / each)))
         return Pace(jobs, heavy, jobs)
     fitting = int((host.memory_gib - jobs * _GIB_BESIDE_HEAVY) / (each - _GIB_BESIDE_HEAVY))
-    return Pace(jobs, heavy, max(1, min(jobs, fitting)), is_gated=True)
+    return Pace(jobs, heavy, max(1, min(jobs, fitting)), is_pooled=True)

@@ -5,9 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from multiep.declare import BuildContext, Sdk
+from multiep.libnames import is_older
 from multiep.recipes import PROTOC, version_said
 
 EVERYTHING = "*"
+
+
+def _probe_ccache(program: Path) -> Mapping[str, str]:
+    facts = version_said(program)
+    return {"broken": f"{program} has no remote storage"} if is_older(facts.get("version", "4.7"), "4.7") else facts
+
+
 CCACHE = Sdk(
     name="ccache",
     title="ccache",
@@ -16,7 +24,7 @@ CCACHE = Sdk(
     pinned="4.10.1",
     must_match=0,
     for_host=True,
-    probe=version_said,
+    probe=_probe_ccache,
 )
 
 
@@ -25,7 +33,7 @@ class SpeedUp:
     aids: tuple[Sdk, ...] = ()  # tools that are used if they can be had
     flags: tuple[str, ...] = ()
     defines: Mapping[str, str] = field(default_factory=dict)
-    launcher: tuple[str, ...] = ()
+    launcher: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     is_batched: bool = False
     summary: tuple[str, ...] = ()
@@ -35,7 +43,7 @@ def speed_up(
     context: BuildContext, declared: Sequence[str], *, is_ninja: bool, cache: Path, build_folder: Path
 ) -> SpeedUp:
     host, options, pin = context.host, context.options, context.pin
-    launcher = (options.compiler_launcher,) if options.compiler_launcher else ()
+    launcher = options.compiler_launcher
     # MSVC's shared debug database and precompiled headers defeat every cache, and this flag drops both.
     flags = ["--use_cache"] if launcher and context.target.platform.os == "windows" else []
     if options.plain or not is_ninja:
@@ -45,7 +53,7 @@ def speed_up(
     if not launcher and host.os != "windows":
         aids.append(CCACHE)
     if CCACHE in aids and CCACHE.name in host.sdks:
-        launcher = (f"{host.sdks[CCACHE.name].folder}/bin/ccache",)
+        launcher = f"{host.sdks[CCACHE.name].folder}/bin/ccache"
         # Paths below the base folder are hashed as relative ones, so any build folder has the same keys.
         env = {"CCACHE_DIR": str(cache / "ccache"), "CCACHE_BASEDIR": str(build_folder), "CCACHE_MAXSIZE": "20G"}
         env["CCACHE_IGNOREOPTIONS"] = "-Wno-strict-aliasing"  # CUDA adds it to every file, and it changes no code

@@ -27,6 +27,7 @@ def as_json(plan: Plan) -> dict[str, Any]:
             for part in plan.parts
             for each in part.switches
         ],
+        "heavy_jobs": plan.pace.heavy_jobs or None,
         "speed": list(plan.speed.summary),
         "blockers": list(plan.blockers),
     }

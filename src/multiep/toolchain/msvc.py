@@ -47,7 +47,7 @@ def choose(context: BuildContext, studios: Sequence[VisualStudio]) -> Choice | P
             elif host:
                 choices.append(Choice(studio, toolset, host))
     if choices:
-        return max(choices, key=lambda each: (not each.studio.is_preview, numbers(each.toolset.version)))
+        return max(choices, key=lambda each: _rank(each, arch))
     found = "; ".join(refusals) or "its C++ tools are not installed"
     message = f"{allowed[0].title} has no toolset for this build: {found}."
     if context.options.msvc_toolset:
@@ -55,6 +55,12 @@ def choose(context: BuildContext, studios: Sequence[VisualStudio]) -> Choice | P
     modify = (allowed[0].installer, "modify", "--installPath", str(PureWindowsPath(allowed[0].folder)), "--passive")
     additions = _additions(context, is_2022=numbers(allowed[0].version)[0] == 17)
     return Problem("msvc-toolset", message, "Add one, as an administrator.", (*modify, *additions))
+
+
+def _rank(choice: Choice, arch: str) -> tuple[bool, bool, tuple[int, ...]]:
+    # Upstream's way for Arm needs the generator of Visual Studio 2022.
+    suits_arm = arch == "arm64" and numbers(choice.studio.version)[0] == 17
+    return not choice.studio.is_preview, suits_arm, numbers(choice.toolset.version)
 
 
 def _is_wanted(studio: VisualStudio, wanted: str) -> bool:

@@ -64,7 +64,7 @@ def read(path: Path, data: mmap.mmap) -> Binary:
         # With no such segment the default holds, and on x86 that is executable.
         executable_stack=arch in ("x64", "x86") if stack is None else bool(stack & _EXECUTABLE),
         alignment=min((each["p_align"] for each in loads), default=None),
-        gpu_code=gpu_code(path, *places[".nv_fatbin"]) if ".nv_fatbin" in places else None,
+        gpu_code=gpu_code(path, places.get(".nv_fatbin"), places.get("__nv_relfatbin")),
         text=(places[".rodata"],) if ".rodata" in places else () if places else read_only,
     )
 

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -15,12 +16,16 @@ _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _WINDOW = 4096
 
 
-def gpu_code(path: Path, start: int, size: int) -> GpuCode | None:
+def gpu_code(path: Path, linked: tuple[int, int] | None, relocatable: tuple[int, int] | None) -> GpuCode | None:
+    """From two sections' starts and sizes. Separately compiled code keeps its PTX in the second."""
+    if linked is None:
+        return None
     found: dict[int, set[tuple[int, str]]] = {_PTX: set(), _CUBIN: set()}
     isa = (0, 0)
     # Plain reads: through a mapping, each header would bring its neighbouring pages into memory.
     with path.open("rb", buffering=0) as file:
-        for kind, minor, major, sm, flags in _entries(file, start, min(start + size, path.stat().st_size)):
+        unlinked = (each for each in _entries(file, *relocatable or (0, 0)) if each[0] == _PTX)
+        for kind, minor, major, sm, flags in chain(_entries(file, *linked), unlinked):
             if kind in found:
                 found[kind].add((sm, "".join(suffix for bit, suffix in _SUFFIXES.items() if flags & bit)))
             if kind == _PTX:
@@ -29,7 +34,8 @@ def gpu_code(path: Path, start: int, size: int) -> GpuCode | None:
     return GpuCode(sass, ptx, f"{isa[0]}.{isa[1]}" if isa[0] else None) if sass or ptx else None
 
 
-def _entries(file: IO[bytes], position: int, end: int) -> Iterator[tuple[int, ...]]:
+def _entries(file: IO[bytes], position: int, size: int) -> Iterator[tuple[int, ...]]:
+    end = min(position + size, file.seek(0, 2))
     while position + _CONTAINER.size <= end:
         file.seek(position)
         window = file.read(min(_WINDOW, end - position))

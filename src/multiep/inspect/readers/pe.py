@@ -52,7 +52,7 @@ def read(path: Path, data: mmap.mmap) -> Binary:
         forwards=dict(image.forwards(exported)),
         linker=f"{pe.OPTIONAL_HEADER.MajorLinkerVersion}.{pe.OPTIONAL_HEADER.MinorLinkerVersion}",
         hybrid=image.is_hybrid(),
-        gpu_code=gpu_code(path, *places[b".nv_fatb"]) if b".nv_fatb" in places else None,
+        gpu_code=gpu_code(path, places.get(b".nv_fatb"), places.get(b"__nv_rel")),
         text=(places[b".rdata"],) if b".rdata" in places else (),
     )
 

@@ -1,0 +1,23 @@
+"""Puts the heavy files into a Ninja pool. CMake can do that only for whole targets, which would slow the rest."""
+
+import re
+from pathlib import Path
+
+from multiep.files import atomic
+
+_POOL = "multiep_heavy"
+_OURS = re.compile(rf"^pool {_POOL}\r?\n  depth = \d+\r?\n|^  pool = {_POOL}\r?\n".encode(), re.MULTILINE)
+_CUDA_STEP = re.compile(rb"^build (\S.*?\.cu\.o(?:bj)?): CUDA_COMPILER.*\n", re.MULTILINE)
+
+
+def limit_heavy_files(rules: Path, pattern: str, at_once: int) -> None:
+    """A pool is no part of a command, so nothing is compiled again for it."""
+
+    def pooled(step: re.Match[bytes]) -> bytes:
+        # Only the last folders count: the user's own may have any name.
+        ending = "/".join(re.split(r"[\\/]", step[1].decode(errors="replace"))[-3:])
+        return step[0] + (f"  pool = {_POOL}\n".encode() if re.search(pattern, ending) else b"")
+
+    text = _CUDA_STEP.sub(pooled, _OURS.sub(b"", rules.read_bytes()))
+    with atomic(rules) as scratch:
+        scratch.write_bytes(f"pool {_POOL}\n  depth = {at_once}\n".encode() + text)
