@@ -8,10 +8,14 @@ figure is kept there, and a later run with other steps uses it. `second` fetches
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from real_packages import conda_tools
 
 from multiep.files import write_json
 from multiep.paths import cache_root
@@ -23,10 +27,11 @@ STEPS = {
     "cold": ("cold", "linux-x64"),
     "unchanged": ("cold", "linux-x64"),
     "elsewhere": ("another/clone", "linux-x64"),
+    "remote": ("second-machine", "linux-x64"),
     "second": ("cold", *MINIMAL_CUDA),
 }
 # The second set's own cold build is that of the first and more, so this ratio errs on the high side.
-RATIOS = {"cold": ("plain", 0.7), "elsewhere": ("cold", 0.05), "second": ("cold", 0.2)}
+RATIOS = {"cold": ("plain", 0.7), "elsewhere": ("cold", 0.05), "remote": ("cold", 0.05), "second": ("cold", 0.2)}
 MOST_SECONDS_UNCHANGED = 10
 
 
@@ -43,6 +48,27 @@ def measure(folder: Path, place: str, *words: str) -> dict[str, float]:
     return {"cpu": usage.ru_utime + usage.ru_stime, "wall": time.perf_counter() - started, "mb": usage.ru_maxrss / 977}
 
 
+def measure_from_redis(folder: Path, place: str, *words: str) -> dict[str, float]:
+    """One build shares its objects with a Redis on loopback. The one that is timed has none of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = [f"{conda_tools('redis-server')}/bin/redis-server", "--bind", "127.0.0.1", "--port", str(port)]
+    words = (*words, "--remote-cache", f"redis://127.0.0.1:{port}")
+    objects, aside = folder / "cache/ccache", folder / "ccache-aside"
+    with subprocess.Popen([*server, "--save", ""], stdout=subprocess.PIPE, text=True) as redis:
+        try:
+            if not any("Ready to accept" in line for line in redis.stdout or ()):
+                raise SystemExit("redis-server did not start")
+            measure(folder, "first-machine", *words)
+            objects.rename(aside)
+            return measure(folder, place, *words)
+        finally:
+            redis.terminate()
+            if aside.exists():
+                shutil.rmtree(objects, ignore_errors=True)
+                aside.rename(objects)
+
+
 def main(folder: Path, steps: list[str]) -> int:
     (folder / "cache").mkdir(parents=True, exist_ok=True)
     for shared in ("downloads", "sdks", "sources", "tools"):
@@ -52,7 +78,7 @@ def main(folder: Path, steps: list[str]) -> int:
     record = folder / "figures.json"
     figures = json.loads(record.read_bytes()) if record.is_file() else {}
     for step in (each for each in STEPS if each in steps and (each not in figures or each == "unchanged")):
-        figures[step] = measure(folder, *STEPS[step])
+        figures[step] = (measure_from_redis if step == "remote" else measure)(folder, *STEPS[step])
         write_json(record, figures)
 
     is_met = figures.get("unchanged", {}).get("wall", 0) < MOST_SECONDS_UNCHANGED

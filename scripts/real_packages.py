@@ -108,7 +108,7 @@ def conda_tools(*specs: str, platform: str | None = None) -> Path:
     import rattler
 
     async def install(prefix: Path) -> None:
-        subdir = rattler.Platform(platform) if platform else rattler.Platform.current()
+        subdir = rattler.Subdir(platform) if platform else rattler.Subdir.current()
         virtual = [
             rattler.GenericVirtualPackage(rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0"))
         ]

@@ -125,6 +125,7 @@ def test_a_stack_agrees_with_the_audits_tables(name):
         ("bundle win-x64-cuda --with-vendor --cudnn-version 9.24 --gpu 61", "supports SM 75 and later"),
         ("bundle win-x64-cuda --with-vendor", "https://docs.nvidia.com/cuda/eula/"),
         ("build linux-x64-cuda --with-vendor --accept-license intel", "Redistribution is your responsibility"),
+        (f"build linux-x64-openvino --with-vendor --format nupkg --package-id {'a' * 90}", "--package-id to 89"),
         ("fetch cu12 --platform win-x64 --out here", "add --accept-license nvidia"),
         ("fetch cu12 --platform osx-arm64 --out here", "no libraries for osx-arm64"),
         ("fetch cu9 --out here", "Choose from: cu13, cu12, cu11, openvino, directml"),

@@ -14,7 +14,7 @@ from multiep.declare import ArtifactRule
 from multiep.files import write_json
 from multiep.inspect.criteria import Criteria
 from multiep.package.command import named_for_plugins, symbols_of
-from multiep.package.options import PackageOptions, check_formats
+from multiep.package.options import ID_SUFFIXES, PackageOptions, check_formats, check_id
 from multiep.package.payload import Payload, entry_for
 from multiep.package.write import write_packages
 from multiep.plan.bundle import BundlePlan
@@ -49,6 +49,9 @@ class Delivery:
     def __post_init__(self) -> None:
         check_formats(self.formats)
         check_destination(self.layout)
+        name, suffix = self.packaging.id, ID_SUFFIXES["with-vendor"]
+        if self.order and name and "nupkg" in self.formats and not name.lower().endswith(suffix.lower()):
+            check_id(name, "with-vendor")
 
 
 @dataclass(frozen=True)

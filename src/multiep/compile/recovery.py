@@ -19,14 +19,13 @@ _DIAGNOSTIC = re.compile(r"(.+?):\d+:(?:\d+:)? (?:fatal )?(error|warning|note: i
 _INCLUDED_FROM = re.compile(r"(?:In file included| +) from (.+?):\d+[:,]$")
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _SYMBOL_TROUBLE = re.compile("undefined reference|multiple definition")
-_MOST_ATTEMPTS = 40
 
 
 def compile_with_recovery(plan: Plan, surveyor: Surveyor, tools: Sequence[Path]) -> tuple[Plan, Path]:
     """Return the plan that succeeded, and its log."""
     failures: Counter[str] = Counter()
     lessons = plan.host.unbatched
-    for _ in range(_MOST_ATTEMPTS):
+    while True:  # each retry has fewer jobs or fewer batched files, so they come to an end
         if plan.pace.heavy:
             remember(plan.build_folder, nvcc_threads=plan.pace.heavy.threads)
         attempt = run_upstream(plan, tools)
