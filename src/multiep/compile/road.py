@@ -82,9 +82,8 @@ def _fetch_sdks(plan: Plan, surveyor: Surveyor, cache: Cache) -> None:
         if found and found.copies:
             copy_flat(Path(found.folder), found.copies)
         kit = fetchable(sdk, plan, surveyor.pins)
-        if (
-            found and kit and Path(found.folder) == kit.folder(cache.root)
-        ):  # also once it is there, to keep `cache prune` off
+        # Also once it is there, to keep `cache prune` off.
+        if found and kit and Path(found.folder) == kit.folder(cache.root):
             try:
                 fetch_kit(kit, cache)
             except ToolError as error:
