@@ -64,6 +64,11 @@ def test_invoke_has_the_same_flags_as_the_command(cli):
     assert json.loads(invoke(*words).stdout) == cli(*words).json
 
 
+def test_plan_takes_the_licence_flag_of_a_build_and_is_the_same_without(cli):
+    words = ["plan", "linux-x64-cuda", "--parallel", "2", "--json"]
+    assert cli(*words, "--accept-license", "nvidia").json["command"] == cli(*words).json["command"]
+
+
 @pytest.mark.parametrize("words", [["plan"], ["plan", "linux-x64", "--nonsense"], ["inspect"], ["inspect", "a b"]])
 def test_invoke_exits_2_on_bad_usage(words):
     done = invoke(*words)

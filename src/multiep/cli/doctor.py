@@ -8,9 +8,8 @@ from multiep.cli.common import Result, offline_flag
 
 def doctor_flags(command: argparse.ArgumentParser) -> None:
     build_flags(command)
-    command.epilog = "It takes the flags of `build`, so that it checks that very build."
+    command.epilog = "It takes the flags of `plan`, so that it checks that very build."
     add = command.add_argument
-    add("--accept-license", action="append", default=[], metavar="NAME", help="accept a vendor's terms: nvidia")
     add("--install", action="store_true", help="run the apt or winget commands that it shows")
     offline_flag(command)
 
@@ -23,7 +22,7 @@ def run_doctor(given: argparse.Namespace) -> Result:
         cuda_version=given.cuda_version,
         cudnn_version=given.cudnn_version,
         tensorrt_version=given.tensorrt_version,
-        accept_licenses=[name for names in given.accept_license for name in names.split(",")],
+        accept_licenses=given.accept_license,
     )
     options = build_options(given)
     return doctor(

@@ -44,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     groups = {
         "build": (_target, build_flags, _delivery, _stack_choice, _with_vendor),
         "bundle": (_target, _delivery, _stack_choice, _with_vendor, _combining),
-        "plan": (_target, build_flags, _stack_choice),
+        "plan": (_target, build_flags, _stack_choice, _accepting),
         "inspect": (_inspecting,),
         "diff": (_comparing,),
         "smoke": (_smoking, plugin_flag, offline_flag),
@@ -54,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
         "plugin": (plugin_flags,),
         "matrix": (_matrix,),
         "pins": (pins_flags,),
-        "doctor": (_target, doctor_flags, _stack_choice),
+        "doctor": (_target, doctor_flags, _stack_choice, _accepting),
         "explain": (explain_flags,),
         "cache": (cache_flags,),
     }
@@ -103,7 +103,7 @@ def _packing(command: argparse.ArgumentParser) -> None:
     add("--target", type=_commas, action="extend", required=True, help="what they are; may repeat")
     add("--out", metavar="DIR", help="where the packages go; outputs/packages by default")
     add("--with-vendor", action="store_true", help="also take the vendor libraries that are in the folder")
-    _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
+    _accepting(command)
     add("--smoke", action="store_true", help="also load it and run a model")
     offline_flag(command)
     _ignoring(command)
@@ -155,6 +155,10 @@ def _listing(command: argparse.ArgumentParser, flag: str, metavar: str, text: st
     command.add_argument(flag, type=_commas, action="extend", default=[], metavar=metavar, help=f"{text}; may repeat")
 
 
+def _accepting(command: argparse.ArgumentParser) -> None:
+    _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
+
+
 def _versions(command: argparse.ArgumentParser) -> None:
     for kind in ("CUDA", "cuDNN", "TensorRT"):
         command.add_argument(f"--{kind.lower()}-version", metavar="PIN", help=f"another {kind} than the stack's")
@@ -168,7 +172,7 @@ def _stack_choice(command: argparse.ArgumentParser) -> None:
 def _gathering(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     _listing(command, "--gpu", "CC", "a compute capability to serve, such as 8.6")
-    _listing(command, "--accept-license", "NAME", "accept a vendor's terms: nvidia")
+    _accepting(command)
     origins = "wheels (default), redist[=MIRROR], installed[=DIR] or hf=[datasets/]OWNER/NAME@COMMIT; tried in order"
     add("--vendor-source", action="append", default=[], metavar="SOURCE", help=origins)
     _listing(command, "--vendor-library", "NAME", "a library that your application wants too, such as cusparse")
