@@ -18,6 +18,7 @@ from multiep.declare import (
 )
 from multiep.libnames import LibraryName, numbers
 from multiep.nvidia.archs import architectures, count_of
+from multiep.nvidia.driver import EAGER_DRIVER
 
 # Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
 DEFAULT_ARCHS = {
@@ -263,4 +264,5 @@ EP = ExecutionProvider(
     vendor_libraries=("cudart", "cublas", "cublaslt", "cufft", "curand", "cudnn"),
     refused_with=("CUDA", "TensorRT"),  # a core with the generic interface takes both
     no_device=r"CUDA failure (35:|100:|801: \(null\))",  # no driver, no device; no driver, as CUDA 13 says on Windows
+    eager_driver=EAGER_DRIVER,
 )

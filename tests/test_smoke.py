@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from real_packages import files, link_into
-from rigs import compile_dll, compile_library, need_linux_x64
+from rigs import compile_dll, compile_library, glibc_loads, need_linux_x64
 
 from multiep import api, registry
 from multiep.acquire.cache import Cache
@@ -110,6 +110,14 @@ def test_wine_loads_cuda_with_its_runtime_only(reference, tmp_path):
 
 @pytest.mark.network
 @pytest.mark.usefixtures("wine")
+def test_wine_loads_an_old_cuda_provider_with_a_stand_in_driver(libraries, reference):
+    folder = link_into(libraries("win-x64-cuda", "1.21.0"), reference.glob("[cn]*.dll"))
+    (cuda,) = api.smoke(folder, eps=["cuda"]).providers
+    assert (cuda.state, "no nvcuda.dll" in cuda.reason) == ("loaded", True)
+
+
+@pytest.mark.network
+@pytest.mark.usefixtures("wine")
 @pytest.mark.parametrize(("body", "reason"), [("*(volatile int *)0 = 1;", "crashed"), ("Sleep(-1);", "hung for 3 s")])
 def test_a_crash_or_a_hang_under_wine(tmp_path, body, reason):
     code = f"#include <windows.h>\nvoid *OrtGetApiBase(void) {{ {body} return 0; }}"
@@ -158,6 +166,26 @@ def test_what_cudas_errors_prove(tmp_path, monkeypatch, beside, error, state):
         compile_library(tmp_path / f"libonnxruntime_providers_{name}.so")
     monkeypatch.setattr(trial, "attempt", lambda *arguments: Attempt("adding the provider", error=error))
     assert states(api.smoke(tmp_path, eps=["cuda"])) == {"cuda": state}
+
+
+@pytest.mark.parametrize(
+    ("version", "has_driver", "tries"), [("1.22.0", False, 2), ("1.22.0", True, 1), ("1.23.0", False, 1)]
+)
+def test_a_missing_driver_excuses_no_other_crash(tmp_path, monkeypatch, version, has_driver, tries):
+    core = compile_library(tmp_path / "libonnxruntime.so", code="void OrtGetApiBase(void) {}")
+    if has_driver:
+        compile_library(tmp_path / "driver/libcuda.so.1")
+    elif glibc_loads("libcuda.so.1"):
+        pytest.skip("this machine has a driver")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "driver"), prepend=":")
+    made = []
+
+    def crash(*arguments):
+        made.append(arguments)
+        return Attempt("adding the provider", version, crash="crashed")
+
+    monkeypatch.setattr(trial, "attempt", crash)
+    assert (states(api.smoke(core, eps=["cuda"])), len(made)) == ({"cuda": "failed"}, tries)
 
 
 @pytest.mark.network

@@ -67,6 +67,21 @@ def test_cuda_for_linux_loads_after_a_move(cli):
 
 
 @pytest.mark.network
+@pytest.mark.usefixtures("unpacked_only")
+def test_a_provider_that_crashes_without_a_driver_is_still_shown_to_load(cli, monkeypatch):
+    need_linux_x64("gcc")
+    if glibc_loads("libcuda.so.1"):
+        pytest.skip("this machine has a driver")
+    data = cli("bundle", "linux-x64-cuda", "--ort", "1.21.0", *NVIDIA).json
+    _, cuda = data["smoke"]["providers"]
+    assert (cuda["state"], "stand-in driver" in cuda["reason"]) == ("loaded", True)
+    assert not list(Path(data["folder"]).rglob("libcuda.so*"))
+    monkeypatch.setenv("PATH", "")
+    (cuda,) = api.smoke(data["folder"], eps=["cuda"]).providers
+    assert (cuda.state, "no libcuda.so.1" in cuda.reason) == ("not-run", True)
+
+
+@pytest.mark.network
 def test_openvino_runs_and_stays_out_of_the_default_package(cli):
     need_linux_x64()
     data = cli("bundle", "linux-x64-openvino", "--ort", "1.24.1", "--with-vendor", "--json").json

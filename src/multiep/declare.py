@@ -225,6 +225,16 @@ class VendorRuntime:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EagerDriver:
+    """A driver's library that a provider may open by name while it loads, and die without."""
+
+    files: Mapping[str, str] = field(compare=False)  # by OS
+    before: tuple[int, int]  # the first release that does not
+    functions: tuple[str, ...]  # those that it looks up
+    no_device_code: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExecutionProvider:
     name: str
     title: str
@@ -246,6 +256,7 @@ class ExecutionProvider:
     # A core that lacks the export, and says that one of these EPs is not enabled, cannot load it either.
     refused_with: tuple[str, ...] = ()
     no_device: str | None = None  # a regular expression for ORT's error when the hardware is absent
+    eager_driver: EagerDriver | None = None
 
     def runs_on(self, platform: str) -> bool:
         return self.platforms is None or platform in self.platforms

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from multiep.declare import ExecutionProvider
 from multiep.inspect.facts import Binary
@@ -11,6 +12,7 @@ from multiep.smoke import model
 from multiep.smoke.ortapi import Ort, pointers
 from multiep.smoke.remote import EndedError, RefusedError, Remote, Runner, started
 
+ADDING = "adding the provider"
 NO_KERNELS = "nodes that are assigned to the default CPU EP"
 LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
 _LOG_ERRORS_ONLY, _FLOAT_TENSOR = 3, 1
@@ -35,8 +37,9 @@ class Attempt:
         return f"{self.crash or 'the process ended'} while {self.stage}" if self.crash or not self.finished else None
 
 
-def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float) -> Attempt:
-    return carry_out(lambda remote, outcome: _steps(remote, core, ep, outcome), runner, timeout)
+def attempt(core: Binary, ep: ExecutionProvider, runner: Runner, timeout: float, driver: Path | None = None) -> Attempt:
+    """driver is loaded before the provider, which then finds it by name."""
+    return carry_out(lambda remote, outcome: _steps(remote, core, ep, driver, outcome), runner, timeout)
 
 
 def carry_out(steps: Callable[[Remote, Attempt], None], runner: Runner, timeout: float) -> Attempt:
@@ -63,7 +66,7 @@ def create_environment(ort: Ort) -> int:
     return environment
 
 
-def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt) -> None:
+def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, driver: Path | None, outcome: Attempt) -> None:
     ort = Ort(remote, core.path)
     outcome.stage, outcome.version = "starting ONNX Runtime", ort.version
     environment = create_environment(ort)
@@ -74,7 +77,11 @@ def _steps(remote: Remote, core: Binary, ep: ExecutionProvider, outcome: Attempt
             outcome.stage = f"loading {delayed}"
             remote.open(core.path.with_name(delayed))
 
-    outcome.stage = "adding the provider"
+    if driver:
+        outcome.stage = f"loading a stand-in for {driver.name}"
+        remote.open(driver)
+
+    outcome.stage = ADDING
     options = ort.make("CreateSessionOptions")
     ort.call("DisableMemPattern", options)  # DirectML insists
     ort.call("SetIntraOpNumThreads", options, 1)

@@ -29,6 +29,7 @@ class Runner:
     env: Mapping[str, str]
     path_of: Callable[[Path], str] = str  # a file of this host, as the helper sees it
     shortcomings: str | None = None  # a regular expression for what an emulator says when it falls short
+    compiler: str | None = None  # a C compiler for the helper's platform
 
 
 class RefusedError(Exception):
@@ -49,6 +50,10 @@ class Remote:
 
     def open(self, library: Path) -> int:
         return self._number("open", os.fsencode(self.runner.path_of(library)))
+
+    def find(self, name: str) -> None:
+        """Loads a library from wherever the loader looks."""
+        self._ask("open", name.encode())
 
     def symbol(self, library: int, name: str) -> int:
         return self._number("symbol", library, name.encode())

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from multiep import console
@@ -35,7 +36,8 @@ def runner_for(platform: Platform, host: Host, home: Path, search_paths: Sequenc
         variable = _SEARCH_VARIABLES[host.os]
         searched = os.pathsep.join(filter(None, (*map(str, folders), os.environ.get(variable))))
         command = (sys.executable, "-I", str(_SOURCE.with_suffix(".py")))
-        return Runner("native", command, {**os.environ, **({variable: searched} if searched else {})})
+        environment = {**os.environ, **({variable: searched} if searched else {})}
+        return Runner("native", command, environment, compiler=shutil.which("cc") or shutil.which("gcc"))
 
     emulator, cannot = platform.emulator, f"this host is {host.platform} and cannot run {platform.name} code"
     if emulator is None or host.os != "linux" or emulator.host_arch not in (None, host.arch):
@@ -47,7 +49,7 @@ def runner_for(platform: Platform, host: Host, home: Path, search_paths: Sequenc
     helper = _helper(emulator, platform, compiler)
     runner = _wine(program, helper, folders) if emulator.name == "wine" else _qemu(program, helper, compiler, folders)
     _try_out(runner, helper)
-    return runner
+    return replace(runner, compiler=compiler)
 
 
 def _helper(emulator: Emulator, platform: Platform, compiler: str) -> Path:

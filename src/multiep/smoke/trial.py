@@ -20,6 +20,7 @@ from multiep.inspect.suppliers import DRIVER, VENDOR
 from multiep.plugin.library import Plugin, shipped_with
 from multiep.smoke import model
 from multiep.smoke.attempt import LOAD_FAILURE, NO_KERNELS, Attempt, attempt
+from multiep.smoke.driver import may_have_died_without, stand_in
 from multiep.smoke.plugins import Bench, try_plugin, untried
 from multiep.smoke.remote import Runner
 from multiep.smoke.report import PluginResult, ProviderResult, SmokeResult, State
@@ -57,7 +58,7 @@ def smoke_test(
             skipped = tuple(untried(each, core, str(error)) for each in plugins)
             return replace(not_run(eps, str(error)), plugins=skipped)
 
-        judge = _Judge(core, platform, runner, criteria)
+        judge = _Judge(core, platform, runner, timeout, criteria)
         attempts = [(ep, attempt(core, ep, runner, timeout)) for ep in eps]
         version = next((each.version for _, each in attempts if each.version), None)
         results = tuple(ProviderResult(ep.name, *judge.verdict(ep, each)) for ep, each in attempts)
@@ -122,9 +123,27 @@ class _Judge:
     core: Binary
     platform: Platform
     runner: Runner
+    timeout: float
     criteria: Criteria
 
     def verdict(self, ep: ExecutionProvider, outcome: Attempt) -> tuple[State, str | None]:
+        return self._without_driver(ep, outcome) or self._as_it_went(ep, outcome)
+
+    def _without_driver(self, ep: ExecutionProvider, outcome: Attempt) -> tuple[State, str | None] | None:
+        """A second try, if this machine's lack of a driver may be what ended the first."""
+        driver = ep.eager_driver
+        file = driver.files.get(self.platform.os) if driver else None
+        if not (driver and file and may_have_died_without(driver, file, outcome, self.runner, self.timeout)):
+            return None
+        cause = f"this machine has no {file}, and the provider of {outcome.version} cannot load without one"
+        with stand_in(driver, file, self.runner) as library:
+            if library is None:
+                is_sound = audit(self.core.path.parent, self.criteria).ok
+                return ("not-run", f"{cause}; with gcc on PATH it is tried with a stand-in") if is_sound else None
+            state, reason = self._as_it_went(ep, attempt(self.core, ep, self.runner, self.timeout, library))
+        return state, f"with a stand-in driver: {cause}" if state == "loaded" else reason
+
+    def _as_it_went(self, ep: ExecutionProvider, outcome: Attempt) -> tuple[State, str | None]:
         if outcome.error is None and outcome.crash is None and outcome.output is not None:
             if model.is_correct(outcome.output):
                 return "ran", None

@@ -1,0 +1,39 @@
+"""A stand-in for a driver that a provider dies without, so that a machine with no GPU can still load it."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from multiep.declare import EagerDriver
+from multiep.libnames import numbers
+from multiep.smoke.attempt import ADDING, Attempt, carry_out
+from multiep.smoke.remote import Runner
+
+# A library's initialiser threw, as Windows and Wine say it. On Linux the process crashes.
+_THREW = re.compile(r"LoadLibrary failed with error (1114|3765269347)\b")
+
+
+def may_have_died_without(driver: EagerDriver, file: str, outcome: Attempt, runner: Runner, timeout: float) -> bool:
+    is_affected = outcome.version is not None and numbers(outcome.version)[:2] < driver.before
+    died = outcome.stage == ADDING and (outcome.crash or _THREW.search(outcome.error or ""))
+    if not (is_affected and died):
+        return False
+    return carry_out(lambda remote, _: remote.find(file), runner, timeout).error is not None
+
+
+@contextmanager
+def stand_in(driver: EagerDriver, file: str, runner: Runner) -> Iterator[Path | None]:
+    """A library of that name whose functions all say that there is no device. None if it cannot be compiled."""
+    if runner.compiler is None:
+        yield None
+        return
+    code = "".join(f"int {name}(void) {{ return {driver.no_device_code}; }}\n" for name in driver.functions)
+    with tempfile.TemporaryDirectory(prefix="multiep-", ignore_cleanup_errors=True) as scratch:
+        path = Path(scratch, file)
+        naming = () if path.suffix == ".dll" else ("-fPIC", f"-Wl,-soname,{file}")
+        command = [runner.compiler, "-shared", *naming, "-o", str(path), "-x", "c", "-"]
+        done = subprocess.run(command, input=code.encode(), capture_output=True, check=False)
+        yield None if done.returncode else path
