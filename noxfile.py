@@ -22,7 +22,7 @@
 #   "platformdirs>=4",
 #   "protobuf>=4.25",
 #   "psutil>=6",
-#   "py-rattler>=0.30; sys_platform == 'linux'",
+#   "py-rattler>=0.30",
 #   "py7zr>=1",
 #   "pyelftools>=0.32",
 #   "pypi-simple>=1.6",
