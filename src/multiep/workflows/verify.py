@@ -12,6 +12,7 @@ from multiep.fit.gpu_code import prune_gpu_code, warn_unless_run
 from multiep.inspect.audit import audit
 from multiep.inspect.criteria import Criteria
 from multiep.inspect.report import Inspection
+from multiep.inspect.telemetry import Telemetry, telemetry_in
 from multiep.inspect.views.sizes import size_lines
 from multiep.inspect.views.text import findings_lines
 from multiep.model.host import detect_host
@@ -34,6 +35,10 @@ class Checked:
     smoke: SmokeResult | None  # None without a core
     sizes: Sequence[str]  # the size table
     inspection: Inspection  # of the last payload
+
+    @property
+    def telemetry(self) -> tuple[Telemetry, ...]:
+        return telemetry_in(self.inspection.files)
 
     def report_sizes(self) -> None:
         for line in self.sizes:
@@ -61,6 +66,9 @@ def verify_staged(
     _report(payload, inspection)
     smoke = _smoke_test(payload, why_no_smoke, criteria.workload)
     warn_unless_run(payload, (result.name for result in (smoke.providers if smoke else ()) if result.state == "ran"))
+    # To `inspect` this is a note. Whoever ships the core answers for it, so here even --quiet shows it.
+    for finding in (finding for finding in inspection.findings if finding.code == "telemetry"):
+        console.warn(f"[telemetry] {finding.message} {finding.fix}")
     payloads = [_with_results(payload, inspection, smoke) for payload, inspection in inspected]
     return Checked(payloads, smoke, size_lines(inspection, payload.manifest.target or payload.name), inspection)
 
