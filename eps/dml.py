@@ -10,18 +10,21 @@ DIRECTML = Sdk(
         "packages.config": r'id="Microsoft\.AI\.DirectML"\s+version="([^"]+)"',
     },
 )
+_TEXTS = ("LICENSE.txt", "ThirdPartyNotices.txt")  # at the top of Microsoft's NuGet package
 
 
 def contribute(context: BuildContext) -> Contribution:
     own = context.options.upstream_value("--dml_path")
     if not own and DIRECTML.name not in context.pin.uses:  # upstream then restores the package, with a nuget.exe
-        return Contribution(flags=("--use_dml",), archives=("directx_headers",))
+        restored = tuple(f"../packages/Microsoft.AI.DirectML.*/{name}" for name in _TEXTS)
+        return Contribution(flags=("--use_dml",), archives=("directx_headers",), license_texts={"directml": restored})
     folder = own or context.sdk(DIRECTML).folder
     return Contribution(
         flags=("--use_dml", "--dml_path", folder),
         sdks=() if own else (DIRECTML,),
         archives=("directx_headers",),
         beside_core=tuple(f"{folder}/bin/DirectML.{suffix}" for suffix in ("dll", "pdb", "Debug.dll")),
+        license_texts={"directml": tuple(f"{folder}/{name}" for name in _TEXTS)},
     )
 
 
@@ -35,7 +38,11 @@ EP = ExecutionProvider(
     contribute=contribute,
     artifacts=(
         # Windows' own copy is too old for ONNX Runtime, so this one always ships.
-        ArtifactRule("DirectML.dll", license="LicenseRef-Microsoft-DirectML"),
+        ArtifactRule(
+            "DirectML.dll",
+            license="LicenseRef-Microsoft-DirectML",
+            terms="https://www.nuget.org/packages/Microsoft.AI.DirectML",
+        ),
         ArtifactRule("include/onnxruntime/core/providers/dml/dml_provider_factory.h", role="header"),
     ),
     stated_sdks=(DIRECTML,),

@@ -15,6 +15,7 @@ EP = ExecutionProvider(
         programs=("git",),
         disk_gib=1,
         beside_core=tuple(f"dnnl/install/{file}" for file in _INSTALLED),
+        license_texts={"dnnl": ("dnnl/src/dnnl/src/LICENSE", "dnnl/src/dnnl/src/THIRD-PARTY-PROGRAMS")},
     ),
     library="onnxruntime_providers_dnnl",
     artifacts=(

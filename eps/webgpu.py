@@ -1,5 +1,12 @@
 from multiep.declare import ArtifactRule, BuildContext, Contribution, ExecutionProvider
 
+# Dawn has kept the shader compiler's source in each of these folders.
+_COMPILER_TEXTS = tuple(
+    f"_deps/dawn-src/third_party/{folder}/{name}"
+    for folder in ("dxc", "directx-shader-compiler/src")
+    for name in ("LICENSE.TXT", "ThirdPartyNotices.txt")
+)
+
 
 def contribute(context: BuildContext) -> Contribution:
     if context.pin.release < (1, 21):
@@ -10,6 +17,7 @@ def contribute(context: BuildContext) -> Contribution:
         archives=("dawn", "duktape", "vulkan_headers"),
         programs=("git", *(("node", "npm") if uses_node else ())),  # Dawn clones its own dependencies
         disk_gib=4,
+        license_texts={"dxcompiler": _COMPILER_TEXTS},
     )
 
 
@@ -22,8 +30,19 @@ EP = ExecutionProvider(
     contribute=contribute,
     artifacts=(
         # Dawn opens the shader compiler by name, from the core's folder.
-        ArtifactRule("dxcompiler.dll", license="NCSA", os="windows"),
-        ArtifactRule("dxil.dll", license="LicenseRef-Microsoft-DXIL", os="windows"),
+        ArtifactRule(
+            "dxcompiler.dll",
+            license="NCSA",
+            os="windows",
+            terms="https://github.com/microsoft/DirectXShaderCompiler/blob/main/LICENSE.TXT",
+        ),
+        # Dawn's build copies this one from the Windows SDK.
+        ArtifactRule(
+            "dxil.dll",
+            license="LicenseRef-Microsoft-DXIL",
+            os="windows",
+            terms="https://learn.microsoft.com/legal/windows-sdk/license",
+        ),
     ),
     no_device=r"Failed to get a WebGPU adapter",
 )

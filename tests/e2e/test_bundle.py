@@ -18,8 +18,8 @@ CUDA_FILES = ["onnxruntime.dll", "onnxruntime_providers_cuda.dll", "onnxruntime_
     ("target", "registry", "expected"),
     [
         ("win-x64-cuda", "pypi", CUDA_FILES),
-        ("win-x64-dml", "npm", ["DirectML.dll", "dxcompiler.dll", "dxil.dll", "onnxruntime.dll"]),
-        ("win-arm64-dml", "npm", ["DirectML.dll", "dxcompiler.dll", "dxil.dll", "onnxruntime.dll"]),
+        ("win-x64-dml", "npm", ["DirectML.dll", "onnxruntime.dll"]),
+        ("win-arm64-dml", "npm", ["DirectML.dll", "onnxruntime.dll"]),
         ("linux-x64", "pypi", ["libonnxruntime.so.1"]),
         ("linux-arm64", "pypi", ["libonnxruntime.so.1"]),
         ("osx-arm64-coreml", "pypi", ["libonnxruntime.1.dylib"]),
@@ -39,7 +39,7 @@ def test_real_bundles(bundled, target, registry, expected):
     with zipfile.ZipFile(package) as archive:
         packed = {name.removeprefix(f"{package.stem}/"): archive.read(name) for name in archive.namelist()}
     assert json.loads(packed.pop("runtime-manifest.json")) == manifest
-    for name in [name for name in packed if name.startswith("lib/")]:
+    for name in [name for name in packed if name.startswith(("lib/", "LICENSES.txt"))]:
         assert packed.pop(name) == (folder / "onnxruntime-runtime" / name).read_bytes()
     sdk = ["include/onnxruntime_c_api.h", *["onnxruntime.lib"] * target.startswith("win")]
     shown = [name for name in packed if name in sdk or not name.startswith("include/")]
@@ -117,16 +117,3 @@ def test_a_bad_package_yields_no_output(cli, origin, member, code, cause):
     assert result.code == code
     assert cause in result.err
     assert not Path("outputs/win-x64").exists()
-
-
-@pytest.mark.network
-def test_a_folder_keeps_the_shader_compiler_only_for_a_core_that_opens_it(cli, libraries):
-    def packaged(folder, target):
-        (written,) = cli("package", folder, "--target", target, "--format", "none", "--json").json["folders"]
-        return sorted(path.name for path in Path(written).glob("dx*.dll"))
-
-    with_webgpu, without = libraries("win-x64-dml"), libraries("win-x64")
-    for library in with_webgpu.glob("dx*.dll"):
-        (without / library.name).hardlink_to(library)
-    assert packaged(with_webgpu, "win-x64-dml") == ["dxcompiler.dll", "dxil.dll"]
-    assert packaged(without, "win-x64") == []

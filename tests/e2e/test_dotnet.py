@@ -123,7 +123,7 @@ def test_msbuild_gives_framework_and_cpp_projects_the_dlls(dotnet, file, setting
         )
         return dotnet("msbuild", file, "-t:CoreCompile", *words, succeeds=succeeds)
 
-    assert re.findall(r"win-x64/native/(\w+)\.dll", build()) == ["DirectML", "dxcompiler", "dxil", "onnxruntime"]
+    assert re.findall(r"win-x64/native/(\w+)\.dll", build()) == ["DirectML", "onnxruntime"]
     assert "MULTIEP002" in build("-p:PlatformTarget=x86", succeeds=False)
     assert "MULTIEP001" in build(items='<None Include="other/onnxruntime.dll" Link="onnxruntime.dll"/>', succeeds=False)
 

@@ -150,7 +150,7 @@ def machine():
 def write_pins(origin, directml):
     """The pinned DirectML kit and ORT settings, with archives on loopback."""
     names = ("DirectML.lib", "DirectML.pdb", "DirectML.Debug.dll")
-    package = {f"bin/x64-win/{name}": "" for name in names} | {"include/DirectML.h": ""}
+    package = {f"bin/x64-win/{name}": "" for name in names} | {"include/DirectML.h": "", "LICENSE.txt": "terms"}
     nupkg = origin.offer("directml.nupkg", zipped({**package, "bin/x64-win/DirectML.dll": directml.read_bytes()}))
     pinned = (ROOT / "vendor-pins/directml/1.15.4.toml").read_text()
     own = 'schema = 1\ntitle = "DirectML"\nlicense = "MIT"\n'
@@ -217,6 +217,7 @@ def test_the_flagship_from_the_doctor_to_the_package(windows, machine, origin, m
     (archive,) = Path("outputs/win-x64-cuda-dml/packages").glob("*.zip")
     names = {Path(name).name for name in zipfile.ZipFile(archive).namelist()}
     assert names >= {*planned["artifacts"], "onnxruntime.lib"}
+    assert zipfile.ZipFile(archive).read(f"{archive.stem}/licenses/directml/LICENSE.txt") == b"terms"
     manifest = Path("outputs/win-x64-cuda-dml/runtime-metadata/runtime-manifest.json").read_text()
     assert "Doe" not in manifest
     assert "Z:" not in manifest

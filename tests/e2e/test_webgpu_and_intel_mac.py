@@ -1,7 +1,5 @@
 """Published cores with WebGPU, and for Intel Macs."""
 
-import zipfile
-
 import pytest
 from helpers import need, need_linux_x64
 from real_packages import conda_tools
@@ -23,16 +21,6 @@ def test_webgpu_is_seen_in_the_core_and_runs_on_a_software_driver(bundled, monke
 def test_the_last_release_for_intel_macs(bundled):
     (overview, *_) = api.inspect(bundled("osx-x64-coreml", "1.23.2"), target="osx-x64-coreml").bundles
     assert (overview.platform, overview.providers) == ("osx-x64", ("coreml", "cpu"))
-
-
-def test_a_core_keeps_the_libraries_of_every_ep_inside_it(bundled):
-    need("npm")
-    folder = bundled("win-arm64-webgpu")
-    expected = {"DirectML.dll", "dxcompiler.dll", "dxil.dll", "onnxruntime.dll"}
-    assert {file.name for file in folder.glob("runtimes/*/native/*.dll")} == expected
-    (package,) = api.package(folder, targets=["win-arm64-dml"], out="again").packages
-    with zipfile.ZipFile(package) as archive:
-        assert expected <= {name.rpartition("/")[2] for name in archive.namelist()}
 
 
 def test_npms_two_copies_of_a_macos_core_count_as_one(bundled):

@@ -25,6 +25,7 @@ class Description:
     plugins: Mapping[Path, PluginEntry] = field(default_factory=dict)  # by their libraries
     kernels: Mapping[Path, Kernels] = field(default_factory=dict)  # of a reduced build, by each of its files
     static_links: Mapping[Path, StaticLink] = field(default_factory=dict)  # of a static build, likewise
+    providers: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)  # the EPs that its target names, likewise
 
 
 def read_description(path: Path) -> Description:
@@ -57,14 +58,16 @@ def read_description(path: Path) -> Description:
     searched = _searched(
         folders, tuple(name for target in manifest.targets or [manifest] for name in target.search_paths)
     )
-    kernels = {
-        file: target.kernels
+    targets = {
+        file: target
         for target in manifest.targets or [manifest]
         for file in files
-        if target.kernels and (not manifest.targets or target.platform in file.parts)
+        if not manifest.targets or target.platform in file.parts
     }
+    kernels = {file: target.kernels for file, target in targets.items() if target.kernels}
+    providers = {file: target.providers for file, target in targets.items() if target.providers}
     static_links = dict.fromkeys(files, manifest.static) if manifest.static else {}
-    return Description(files, searched, tuple(lacking), plugins, kernels, static_links)
+    return Description(files, searched, tuple(lacking), plugins, kernels, static_links, providers)
 
 
 def _searched(folders: Iterable[Path], names: tuple[str, ...]) -> dict[Path, tuple[Path, ...]]:

@@ -77,7 +77,8 @@ def overviews(resolved: ResolvedBundle) -> Iterator[Overview]:
         first = max(own, key=lambda binary: (binary.is_core, binary.loads_providers))
         shipped = {_ep_name(binary) for binary in own if binary.is_provider}
         has = resolved.built_with.get(first, {})
-        built_in = {name for name, ep in registry.providers().items() if not ep.library and has.get(name)}
+        inside = (ep for ep in registry.providers().values() if not ep.library and has.get(ep.name))
+        built_in = {ep.name for ep in inside if not resolved.is_left_out(first, ep)}
         uses = runtimes_of(process)
         yield Overview(
             folder=resolved.bundle.label(process.folder),

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -83,6 +83,26 @@ class ResolvedBundle:
             if core.loads_providers
         }
 
+    def named_providers(self, core: Binary) -> list[ExecutionProvider] | None:
+        """List the EPs that --target or the core's manifest promises. None means that neither says."""
+        if self.criteria.target:
+            return list(self.criteria.target.providers)
+        names = next(
+            (each.providers[core.path] for each in self.bundle.descriptions if core.path in each.providers), ()
+        )
+        return [ep for name, ep in registry.providers().items() if name in names] or None
+
+    def lacks_for(self, core: Binary, ep: ExecutionProvider) -> list[str]:
+        """List the libraries that an EP inside the core opens, if the bundle has none of them."""
+        names = [] if ep.library else [rule.pattern for rule in ep.further_libraries(core.os)]
+        is_here = any("*" in name or self.bundle.with_stem(split_name(name).stem) for name in names)
+        return [] if is_here else names
+
+    def is_left_out(self, core: Binary, ep: ExecutionProvider) -> bool:
+        """Tell whether an EP inside the core ships without its libraries, because the target does not name it."""
+        named = self.named_providers(core)
+        return named is not None and ep not in named and bool(self.lacks_for(core, ep))
+
     def refuses(self, core: Binary, ep: ExecutionProvider) -> bool:
         """Tell whether a core that lacks an EP's export cannot load its provider in any other way either."""
         said = [name for name in ep.refused_with if any(word.endswith(name) for word in core.ort.refusals)]
@@ -151,6 +171,13 @@ class ResolvedBundle:
 
 def ep_of(provider: Binary) -> ExecutionProvider | None:
     return next((ep for ep in registry.providers().values() if ep.library == provider.name.stem), None)
+
+
+def is_for_other_ep(link: Link, named: Collection[ExecutionProvider]) -> bool:
+    """Tell whether the core loads this library only once an application asks for an EP that is not among those."""
+    rule = registry.further_libraries().get(link.wanted.name.lower())
+    is_named = any(rule in ep.artifacts for ep in named)
+    return link.wanted.delayed and link.importer.loads_providers and rule is not None and not is_named
 
 
 def _managed_version(deps: Path) -> str | None:

@@ -34,6 +34,7 @@ class ArtifactRule:
     # Store the one real file under the name that the loader asks for, with a link of this name to it.
     link: str | None = None
     os: str | None = None  # the only OS on which the rule holds
+    terms: str | None = None  # the address of its licence, for packages that cannot get the text
 
     @property
     def in_source_tree(self) -> bool:
@@ -159,6 +160,8 @@ class Contribution:
     archives: tuple[str, ...] = ()  # rows of upstream's cmake/deps.txt that only some builds need
     off_path: Pattern | None = None  # a regular expression for folders to take off PATH
     beside_core: tuple[str, ...] = ()  # files to copy to the libraries' folder; relative ones are in CMake's folder
+    # By the stem of a library among the artifacts, its licence texts. Relative ones are patterns in CMake's folder.
+    license_texts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Libraries in CMake's build folder, with their licence, that a wheel carries if one of its files imports them.
     for_wheel: tuple[ArtifactRule, ...] = ()
     limit: CompilerLimit | None = None
@@ -303,6 +306,10 @@ class ExecutionProvider:
     uses_any_gpu: bool = False  # it reaches a GPU of any maker, through the OS's graphics interface
     # DLLs of which Windows has an older copy, each with the first ORT release that delay-loads it from its own folder.
     system_copies: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def further_libraries(self, os: str | None) -> list[ArtifactRule]:
+        """List the libraries of other makers that ship for it on that OS."""
+        return [rule for rule in self.artifacts if rule.role == "library" and rule.os in (None, os)]
 
     def runs_on(self, platform: str) -> bool:
         return self.platforms is None or platform in self.platforms

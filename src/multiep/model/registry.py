@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from multiep.model.checked import blaming, broken, checked
-from multiep.model.declarations import ExecutionProvider, Platform, VendorRuntime
+from multiep.model.declarations import ArtifactRule, ExecutionProvider, Platform, VendorRuntime
 from multiep.util.errors import UsageError
 from multiep.util.paths import absolute
 
@@ -50,6 +50,13 @@ def provider_spellings() -> dict[str, ExecutionProvider]:
 def runtimes() -> dict[str, VendorRuntime]:
     """Return every EP's vendor runtimes, by the kind of their pins."""
     return {runtime.pin: runtime for ep in providers().values() for runtime in ep.runtimes}
+
+
+def further_libraries() -> dict[str, ArtifactRule]:
+    """Return the rules for the libraries that EPs ship besides their own, by their names in lower case."""
+    return {
+        rule.pattern.lower(): rule for ep in providers().values() for rule in ep.artifacts if rule.role == "library"
+    }
 
 
 def _built_in(folder: str, attribute: str, kind: type[_Declaration]) -> Iterator[tuple[str, _Declaration]]:

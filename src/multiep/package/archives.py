@@ -9,8 +9,10 @@ from string import Template
 from multiep.model.manifest import Manifest, encode_manifest
 from multiep.model.payload import Payload
 from multiep.package.formats import Contents, LayoutContext
+from multiep.package.licenses import LICENSE_LIST, license_list
 from multiep.package.members import Member
 from multiep.package.static_link import cmake_values, pkg_config_libs
+from multiep.pins.store import PinStore
 from multiep.util.errors import UsageError
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -39,13 +41,13 @@ def pkg_config_text(name: str) -> str:
 
 def archive_contents(payloads: Sequence[Payload], context: LayoutContext, *, with_links: bool = True) -> Contents:
     (payload,) = payloads
-    members, manifest = archive_members(payload, with_links=with_links)
+    members, manifest = archive_members(payload, context.pins, with_links=with_links)
     top = payload.base if payload.base and payload.variant != "symbols" else payload  # a pack unpacks over its base
     inside = [replace(member, name=f"{top.name}/{member.name}") for member in members]
     return Contents(f"{payload.name}.{context.format_name}", inside, manifest)
 
 
-def archive_members(payload: Payload, *, with_links: bool) -> tuple[list[Member], Manifest]:
+def archive_members(payload: Payload, pins: PinStore, *, with_links: bool) -> tuple[list[Member], Manifest]:
     """Return what an archive's top folder holds, and the manifest among that."""
     platform, libraries = payload.platform, payload.paths("library")
     folder = f"jni/{_ANDROID_ABIS[platform.arch]}/" if platform.os == "android" and payload.target else ""
@@ -53,6 +55,8 @@ def archive_members(payload: Payload, *, with_links: bool) -> tuple[list[Member]
     manifest = payload.manifest.moved(places)
     members = [Member(places[path], file, executable=path in libraries) for path, file in payload.sources.items()]
     written = {payload.manifest_name: encode_manifest(manifest), **build_files(payload, folder)}
+    # A pack unpacks over its base, whose list must stay.
+    written["pack-" * bool(payload.base) + LICENSE_LIST] = license_list(manifest.entries, pins)
     members += [Member(*file) for file in written.items()]
     # A library that must be found under a second name is staged as a link. Without links it is stored twice.
     second_names = {path: file.readlink().name for path in libraries if (file := payload.sources[path]).is_symlink()}

@@ -1,16 +1,24 @@
 """Writes the list that says which licence each file of a package has, and where to read it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
+from multiep.model import registry
+from multiep.model.layout import Layout
 from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry
+from multiep.model.payload import Payload
 from multiep.pins.store import ORT, STACK, PinStore
+
+LICENSE_LIST = "LICENSES.txt"
 
 
 def license_list(entries: Sequence[FileEntry], store: PinStore) -> bytes:
     files = [entry for entry in entries if entry.role != "license"]
     lines = ["The files of this package come under these licences.", ""]
     lines += [f"{file.path}: {_short(file.license)}" for file in files if file.role != "header"]
-    lines += ["", "Where to read them:", ""]
+    folders = (f"{PurePosixPath(file.path).parent}/: {_short(file.license)}" for file in files if file.role == "header")
+    lines += [*dict.fromkeys(folders), "", "Where to read them:", ""]
     for name in dict.fromkeys(file.license for file in files):
         texts = [entry.path for entry in entries if entry.role == "license" and entry.license == name]
         versions = [file.version or "" for file in files if file.license == name]
@@ -18,21 +26,38 @@ def license_list(entries: Sequence[FileEntry], store: PinStore) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
+def write_license_lists(payload: Payload, layout: Layout, store: PinStore) -> None:
+    """Give an output folder its lists: one with ONNX Runtime's own files, and one with the vendors' and plugins'."""
+    own = [entry for entry in payload.manifest.files if not entry.plugin]
+    added = [entry for entry in payload.manifest.entries if entry.path not in {each.path for each in own}]
+    for folder, entries in ((layout.runtime, own), (layout.native, added)):
+        if entries:
+            (folder / LICENSE_LIST).write_bytes(license_list(entries, store))
+
+
 def _short(name: str) -> str:
-    return name.removeprefix("LicenseRef-")
+    return name.replace("LicenseRef-", "")
 
 
-def _elsewhere(name: str, versions: Sequence[str], store: PinStore) -> str:
-    """Say where a licence is: at the address in the pin of the files' own release, or else in the newest pin."""
-    kinds = (kind for kind in store.kinds() if kind not in (ORT, STACK))
-    pins = [(release, store.component(kind, release)) for kind in kinds for release in store.names(kind)]
-    # A standard licence is shared by several makers, and only an own one tells whose terms these are.
-    terms = [(release, pin.terms) for release, pin in pins if pin.license == name != _short(name) and pin.terms]
-    fitting = [address for release, address in terms if any(version.startswith(release) for version in versions)]
-    if terms:
-        return f"its text is not in this package; see {fitting[0] if fitting else terms[0][1]}"
-    if name == UNKNOWN_LICENSE:
+def _elsewhere(expression: str, versions: Sequence[str], store: PinStore) -> str:
+    if expression == UNKNOWN_LICENSE:
         return "the licence is not known; ask the maker of each such file"
-    if name == _short(name):
-        return f"its text is not in this package; see https://spdx.org/licenses/{name}"
-    return "its text is not in this package; ask the maker of each such file"
+    names = [word for word in re.findall(r"[\w.-]+", expression) if word not in ("AND", "OR", "WITH")]
+    addresses = [next(_addresses(name, versions, store), None) for name in names]
+    see = [f"see {' and '.join(dict.fromkeys(filter(None, addresses)))}"] * any(addresses)
+    return "; ".join(
+        ["its text is not in this package", *see, *["ask the maker of each such file"] * (None in addresses)]
+    )
+
+
+def _addresses(name: str, versions: Sequence[str], store: PinStore) -> Iterator[str]:
+    """Yield where a licence is, best first: the pin of the files' own release, the EP's declaration, the newest pin."""
+    is_standard = name == _short(name)  # several makers share it, so no pin tells whose terms these are
+    kinds = () if is_standard else (kind for kind in store.kinds() if kind not in (ORT, STACK))
+    pins = [(release, store.component(kind, release)) for kind in kinds for release in store.names(kind)]
+    pinned = [(release, pin.terms) for release, pin in pins if name in pin.license.split() and pin.terms]
+    yield from (address for release, address in pinned if any(version.startswith(release) for version in versions))
+    yield from (rule.terms for rule in registry.further_libraries().values() if rule.license == name and rule.terms)
+    yield from (address for _, address in pinned)
+    if is_standard:
+        yield f"https://spdx.org/licenses/{name}"

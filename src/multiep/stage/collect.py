@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from multiep.model.manifest import FileEntry, Provenance
 from multiep.model.payload import Payload
 from multiep.util.errors import ToolError
 from multiep.util.files import walk_files
+from multiep.util.library_names import split_name
 
 _FOLDERS = {"library": "", "import-library": "", "header": "include/", "license": "licenses/"}
 
@@ -35,6 +36,22 @@ def stage_artifacts(
             entries.append(FileEntry.of(path, source, rule.role, rule.license))
     payload = Payload.empty(layout.target, layout.native, provenance).with_files(entries, layout.runtime)
     return replace(payload, symbol_folder=binaries)
+
+
+def add_license_texts(payload: Payload, texts: Mapping[str, Sequence[str]], root: Path, folder: Path) -> Payload:
+    """Copy the texts of other makers' libraries into folder. Where there is none, the licence list has an address."""
+    entries = []
+    for library in (entry for entry in payload.manifest.files if entry.role == "library"):
+        stem = split_name(library.path).stem
+        found = (
+            file
+            for text in texts.get(stem, ())
+            for file in ([Path(text)] if Path(text).is_absolute() else sorted(root.glob(text)))
+        )
+        for path, file in {f"licenses/{stem}/{file.name}": file for file in found if file.is_file()}.items():
+            copy_file(file, folder / path, "license")
+            entries.append(FileEntry.of(path, file, "license", library.license))
+    return payload.with_files(entries, folder)
 
 
 def copy_file(source: Path, destination: Path, role: str) -> None:

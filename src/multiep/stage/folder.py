@@ -6,11 +6,12 @@ from pathlib import Path
 
 from multiep.inspect.suppliers import runtime_of
 from multiep.inspect.vendor_versions import version_of
+from multiep.model import registry
 from multiep.model.linking import usual_link
 from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry, Fit, Provenance, Release, Vendor, part_of
 from multiep.model.payload import Payload
 from multiep.model.pins import ComponentPin
-from multiep.stage.folder_contents import FolderContents, declared_licenses
+from multiep.stage.folder_contents import FolderContents
 from multiep.util import console
 from multiep.util.files import link_or_copy, sha256_of
 
@@ -18,10 +19,14 @@ from multiep.util.files import link_or_copy, sha256_of
 def stage_folder(contents: FolderContents, vendor_pins: Mapping[str, ComponentPin], scratch: Path) -> Payload:
     """Lay the files out as they will ship, so that the checks see what a user gets and nothing else."""
     entries = [FileEntry.of(name, path, role, "MIT") for name, (path, role) in contents.others.items()]
-    for name, binary in contents.own.items():
-        license = declared_licenses().get(name.lower(), "MIT" if binary.is_ort_library else UNKNOWN_LICENSE)
-        entries.append(FileEntry.of(name, binary.path, "library", license))
     sources = {name: path for name, (path, _) in contents.others.items()}
+    for name, binary in contents.own.items():
+        rule = registry.further_libraries().get(name.lower())
+        license = rule.license if rule else "MIT" if binary.is_ort_library else UNKNOWN_LICENSE
+        texts = contents.own_texts.get(name, {})
+        entries.append(FileEntry.of(name, binary.path, "library", license))
+        entries += [FileEntry.of(text, file, "license", license) for text, file in texts.items()]
+        sources |= texts
     sources |= {name: binary.path for name, binary in {**contents.own, **contents.vendors}.items()}
     for name, source in (sources | (dict(contents.vendor_texts) if contents.vendors else {})).items():
         link_or_copy(source, scratch / name)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from multiep.inspect.bundle import Bundle
@@ -11,17 +12,17 @@ from multiep.inspect.cores import cores_in
 from multiep.inspect.criteria import Criteria
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import listed
-from multiep.inspect.resolved import ResolvedBundle, ep_of
+from multiep.inspect.resolved import ResolvedBundle, ep_of, is_for_other_ep
 from multiep.inspect.suppliers import runtime_of, supplier_of
 from multiep.inspect.unread import Unread, unread_in
 from multiep.model import registry
 from multiep.model.layout import MANIFEST, METADATA, RUNTIME
 from multiep.model.manifest import Manifest, ManifestError, read_manifest
 from multiep.model.target import Target
-from multiep.stage.companions import companions_of
 from multiep.util import console
 from multiep.util.errors import GIVE_ACCESS, CheckError, UsageError
 from multiep.util.files import sha256_of, walk_files
+from multiep.util.library_names import split_name
 
 _ORT_HEADER = re.compile(r"onnxruntime_.*|.*_provider_(factory|options)\.h|provider_options\.h")
 _TEXT_NAME = re.compile(r"(?i)(licen[cs]e|third.?party.?notices)(\.(txt|md))?")
@@ -37,6 +38,7 @@ class FolderContents:
     own: Mapping[str, Binary]
     vendors: Mapping[str, Binary]
     others: Mapping[str, tuple[Path, str]]  # headers, the import library and licence texts, with their roles
+    own_texts: Mapping[str, Mapping[str, Path]]  # by a library of `own` that another maker licenses
     vendor_texts: Mapping[str, Path]
     manifest: Manifest | None  # the one that came with this very core
     unread: Sequence[Unread]  # these are left out
@@ -45,12 +47,6 @@ class FolderContents:
     def has_license_texts(self) -> bool:
         """Tell whether both the licence and the third-party notices are there."""
         return len({"notices" in name.lower() for name, (_, role) in self.others.items() if role == "license"}) == 2
-
-
-def declared_licenses() -> dict[str, str]:
-    """Map the lower-case names of the libraries that EPs ship beside the core to their licences."""
-    rules = (rule for ep in registry.providers().values() for rule in ep.artifacts if rule.role == "library")
-    return {rule.pattern.lower(): rule.license for rule in rules}
 
 
 def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collection[Path] = ()) -> FolderContents:
@@ -84,6 +80,9 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
         if place.is_relative_to(bundle.root) and place.is_dir()
     ]
     texts = {path.relative_to(home).as_posix(): path for path in sorted(home.glob("licenses/*/*")) if path.is_file()}
+    declared = registry.further_libraries()
+    stems = {split_name(name).stem for name in declared}
+    texts = {name: path for name, path in texts.items() if path.parent.name not in stems}
     earlier = _manifest_of([home / MANIFEST, output / METADATA / MANIFEST], core)
     return FolderContents(
         target,
@@ -92,6 +91,7 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
         own,
         vendors if with_vendor else {},
         dict(_others(core, places)),
+        {name: _texts_of(name, places, target) for name in own if name.lower() in declared},
         texts,
         earlier,
         unread_in(bundle),
@@ -128,13 +128,15 @@ def _core_of(bundle: Bundle, target: Target, *, with_vendor: bool) -> Binary:
 
 
 def _needed(core: Binary, beside: Sequence[Binary], target: Target, resolved: ResolvedBundle) -> dict[str, Binary]:
-    """Return the core, the target's providers, the core's companions, and what they import from no system or vendor."""
+    """Return the core, the target's providers, its EPs' other files, and what they need from no system or vendor."""
     providers = [binary for binary in beside if binary.is_provider and ep_of(binary) in target.providers]
     queue = [core, *providers, *(binary for binary in beside if binary.is_bridge and providers)]
-    queue += [binary for rule in companions_of(core) for binary in beside if binary.path.match(rule.pattern)]
+    patterns = [rule.pattern.lower() for ep in target.providers for rule in ep.further_libraries(target.platform.os)]
+    queue += [binary for binary in beside if any(fnmatchcase(binary.path.name.lower(), each) for each in patterns)]
     for binary in queue:
         imported = (link for link in resolved.links if link.importer.path == binary.path and not link.wanted.purpose)
-        unsupplied = (link.library for link in imported if not supplier_of(link.wanted.name, binary.format))
+        needed = (link for link in imported if not is_for_other_ep(link, target.providers))
+        unsupplied = (link.library for link in needed if not supplier_of(link.wanted.name, binary.format))
         queue += [need for need in dict.fromkeys(unsupplied) if need and need.path not in (b.path for b in queue)]
     return {_own_path(library, target): library for library in queue}
 
@@ -155,7 +157,7 @@ def _vendor_path(binary: Binary, home: Path) -> str:
 
 
 def _matters(path: Path, with_vendor: bool) -> bool:
-    is_ort_library = "_providers_" in path.name.lower() or path.name.lower() in declared_licenses()
+    is_ort_library = "_providers_" in path.name.lower() or path.name.lower() in registry.further_libraries()
     return is_ort_library or (with_vendor and supplier_of(path.name, "elf") is not None)
 
 
@@ -187,6 +189,14 @@ def _others(core: Binary, places: Sequence[Path]) -> Iterator[tuple[str, tuple[P
         ]:
             yield from ((f"licenses/{path.name}", (path, "license")) for path in texts)
             return
+
+
+def _texts_of(library: str, places: Sequence[Path], target: Target) -> dict[str, Path]:
+    """Find a library's licence texts where multiep's packages have them; one for several platforms has each one's."""
+    stem = split_name(library).stem
+    folders = (place / "licenses" / inside / stem for place in places for inside in ("", target.platform.name))
+    found = next(filter(None, ([file for file in sorted(each.glob("*")) if file.is_file()] for each in folders)), [])
+    return {f"licenses/{stem}/{file.name}": file for file in found}
 
 
 def _is_orts_header(path: Path) -> bool:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from multiep.inspect.plugin_interface import too_old
 from multiep.inspect.readers import read_binary
 from multiep.inspect.vendor_versions import version_of
+from multiep.model import registry
 from multiep.model.manifest import FileEntry
 from multiep.model.payload import Payload
 from multiep.plugin.files import PluginFiles
@@ -38,7 +39,9 @@ def add_plugins(payload: Payload, plugins: Sequence[PluginFiles]) -> Payload:
             copy_file(source, destination, role)
             binary = read_binary(destination) if role == "library" else None
             version = packed.version if source == packed.plugin.library else version_of(binary) if binary else None
-            entry = FileEntry.of(name, destination, role, packed.license, version)
+            # A maker's package may hold a third party's library that its own licence does not cover.
+            rule = registry.further_libraries().get(destination.name.lower())
+            entry = FileEntry.of(name, destination, role, rule.license if rule else packed.license, version)
             entries.append(replace(entry, plugin=packed.plugin.name))
         for name, real in packed.second_names.items():
             try:

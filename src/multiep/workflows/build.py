@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -26,11 +25,13 @@ from multiep.compile.static import build_static_core, static_rules
 from multiep.compile.upstream import toolchain_of
 from multiep.inspect.bundle import LIBRARY_NAME
 from multiep.model.binding import Binding
+from multiep.model.layout import Layout
+from multiep.model.payload import Payload
 from multiep.package.formats import refuse_static_core
 from multiep.plan.build import Plan
 from multiep.plan.sources import LocalTree
 from multiep.smoke.old_glibc import run_under_sysroot
-from multiep.stage.collect import stage_artifacts
+from multiep.stage.collect import add_license_texts, stage_artifacts
 from multiep.toolchain.manylinux import limits_of
 from multiep.util import console
 from multiep.util.errors import ToolError, UsageError
@@ -73,9 +74,14 @@ def run_build(planner: Planner, request: OutputRequest, accept_licenses: Sequenc
         if plan.combination:
             rules = tuple(take_published(plan, plan.combination, rules, cache))
             console.warn(plan.combination.caveat)
-        stage = partial(stage_artifacts, rules, provenance=provenance, binaries=built, texts=tree)
-        folders = _sdk_libraries(plan)
-        outcome = write_output(request, plan.ort, lambda layout: replace(stage(layout), sdk_libraries=folders))
+
+        def stage(layout: Layout) -> Payload:
+            staged = stage_artifacts(rules, layout, provenance, binaries=built, texts=tree)
+            texts = {stem: files for part in plan.parts for stem, files in part.license_texts.items()}
+            staged = add_license_texts(staged, texts, plan.build_folder / plan.config, layout.runtime)
+            return replace(staged, sdk_libraries=_sdk_libraries(plan))
+
+        outcome = write_output(request, plan.ort, stage)
     return replace(outcome, log=log)
 
 

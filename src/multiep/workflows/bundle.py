@@ -6,13 +6,11 @@ from pathlib import Path
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.published import unpack_matching
-from multiep.inspect.bundle import Bundle
 from multiep.model.declarations import ArtifactRule
 from multiep.model.layout import Layout
 from multiep.model.payload import Payload
 from multiep.plan.bundle import BundlePlan
 from multiep.stage.collect import stage_artifacts
-from multiep.stage.companions import companions_of, possible_companions
 from multiep.stage.sdk import add_headers, add_import_libraries
 from multiep.util import console
 from multiep.util.files import can_write_in, rename
@@ -34,10 +32,7 @@ def run_bundle(plan: BundlePlan, request: OutputRequest) -> Outcome:
         request = replace(request, vendor=request.vendor.with_carrier(plan.package, cache))
     # The temporary folder may be small, and held in memory.
     with scratch_folder(cache.root if can_write_in(cache.root) else None) as scratch:
-        wanted = [*libraries, *(rule for _, rule in possible_companions())]
-        binaries = texts = _published_libraries(plan, wanted, scratch, cache)
-        cores = [binary for binary in Bundle(binaries).binaries if binary.is_core] if binaries.is_dir() else []
-        libraries += [rule for core in cores[:1] for rule in companions_of(core) if rule not in libraries]
+        binaries = texts = _published_libraries(plan, libraries, scratch, cache)
         if plan.notices and plan.notices.notices:
             texts = unpack_matching(plan.notices.download, plan.notices.notices, licenses, scratch, cache)
         else:

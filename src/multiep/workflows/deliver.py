@@ -51,14 +51,15 @@ class Packaged:
 
 def deliver(payloads: Sequence[Payload], delivery: Delivery) -> Packaged:
     """Write verified payloads into the delivery's folder: as packages, or with no format each as a folder."""
-    folders = [] if delivery.formats else [_write_folder(payload, delivery.out / payload.name) for payload in payloads]
+    folders = [] if delivery.formats else [_write_folder(payload, delivery) for payload in payloads]
     return Packaged(write_packages(delivery.out, payloads, delivery), folders)
 
 
-def _write_folder(payload: Payload, folder: Path) -> Path:
+def _write_folder(payload: Payload, delivery: Delivery) -> Path:
+    folder = delivery.out / payload.name
     final = Layout(folder, payload.target or Target(payload.platform, ()))
     check_destination(final)
     with fresh_output(final) as fresh:
-        for member in archive_members(payload, with_links=sys.platform != "win32")[0]:
+        for member in archive_members(payload, delivery.pins, with_links=sys.platform != "win32")[0]:
             member.write_to(fresh.root)
     return folder

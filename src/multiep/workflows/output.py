@@ -14,6 +14,7 @@ from multiep.model.payload import Payload
 from multiep.model.target import Target
 from multiep.nvidia.gpus import parse_gpus
 from multiep.package.archives import build_files
+from multiep.package.licenses import write_license_lists
 from multiep.package.write import write_packages
 from multiep.plan.versions import Versions
 from multiep.plugin.files import PluginFiles, plugin_files_for
@@ -101,6 +102,7 @@ def write_output(request: OutputRequest, ort: str, stage: Callable[[Layout], Pay
             (layout.runtime / name).write_bytes(content)
         staged = add_plugins(staged, request.plugins)
         checked = verify_staged(staged, delivery.criteria, delivery.why_no_smoke, add_vendor, delivery.prune_gpu_code)
+        write_license_lists(checked.payloads[-1], layout, delivery.pins)
         layout.manifest.parent.mkdir()
         layout.manifest.write_bytes(encode_manifest(checked.payloads[-1].manifest))
         if delivery.options.packs:

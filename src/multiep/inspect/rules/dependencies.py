@@ -10,7 +10,7 @@ from multiep.inspect.findings import Finding, listed
 from multiep.inspect.loader import Link
 from multiep.inspect.on_demand import operator_table_of
 from multiep.inspect.package_requirements import uninstalled_requirement
-from multiep.inspect.resolved import ResolvedBundle
+from multiep.inspect.resolved import ResolvedBundle, is_for_other_ep
 from multiep.inspect.suppliers import PACKAGE, VENDOR, supplier_of
 from multiep.util.library_names import split_name
 
@@ -53,6 +53,8 @@ def _case(link: Link, resolved: ResolvedBundle) -> tuple[str, Path | None] | Non
         and split_name(link.wanted.name).stem in table.libraries
     ):
         return None  # it is listed under `requires`, and another rule holds it against the models
+    if (named := resolved.named_providers(link.importer)) is not None and is_for_other_ep(link, named):
+        return None
     if link.wanted.optional:
         return ("missing-optional-library", None) if link.wanted.purpose else None
 

@@ -7,6 +7,7 @@ from multiep.inspect.facts import ANY_ARCH, Binary
 from multiep.inspect.findings import Finding, listed
 from multiep.inspect.resolved import ResolvedBundle
 from multiep.model import registry
+from multiep.model.declarations import ExecutionProvider
 from multiep.model.target import Target
 
 
@@ -51,9 +52,25 @@ def _providers_of(core: Binary, target: Target, resolved: ResolvedBundle) -> Ite
             message = f"{target.name} promises {ep.title}, but {reason}."
             fix = f"Build or bundle {target.name} anew."
             yield resolved.finding("missing-provider", core, message, fix, file or core.path)
+        elif present and (lacking := resolved.lacks_for(core, ep)):
+            yield from _without_libraries(core, ep, lacking, target, resolved)
         elif ep not in target.providers and present:
             message = f"{ep.title} is here too, though {target.name} does not name it."
             yield resolved.finding("extra-provider", file or core, message, "Nothing, unless you want it left out.")
         elif file and known and not present:
             message = f"{name} can load {ep.title}, whose {file.name} is not shipped."
             yield resolved.finding("unshipped-provider", core, message, f"Nothing, unless you want {ep.title}.")
+
+
+def _without_libraries(
+    core: Binary, ep: ExecutionProvider, lacking: list[str], target: Target, resolved: ResolvedBundle
+) -> Iterator[Finding]:
+    imported = {wanted.name.lower() for wanted in core.imports}  # the rule for imports reports those
+    if ep not in target.providers:
+        message = f"{core.path.name} also has {ep.title}, which cannot be used without {listed(lacking)}."
+        fix = f"Nothing, unless you want {ep.title}: then add {ep.name} to the target."
+        yield resolved.finding("unshipped-provider", core, message, fix)
+    elif opened := [name for name in lacking if name.lower() not in imported]:
+        message = f"{target.name} promises {ep.title}, which cannot be used without {listed(opened)}."
+        absent = map(core.path.with_name, opened)
+        yield resolved.finding("missing-provider", core, message, f"Build or bundle {target.name} anew.", *absent)

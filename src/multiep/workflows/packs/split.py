@@ -101,7 +101,7 @@ def completed(pack: Payload, name: str, text: str, texts_of: Payload, folder: Pa
     folder.mkdir()
     (folder / PACK_ID).write_text(f"{text}\n", encoding="utf-8", newline="\n")
     entries = [FileEntry.of(PACK_ID, folder / PACK_ID, "data", "MIT")]
-    for entry in (entry for entry in texts_of.manifest.files if entry.role == "license" and not entry.plugin):
+    for entry in (each for each in texts_of.manifest.files if each.role == "license" and each.path.count("/") == 1):
         entries.append(structs.replace(entry, path=f"licenses/pack-{PurePosixPath(entry.path).name}"))
         link_or_copy(texts_of.sources[entry.path], folder / entries[-1].path)
     return pack.with_files(entries, folder).described(part=Part(kind="pack", name=name))
