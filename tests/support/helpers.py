@@ -182,7 +182,7 @@ def closed_address():
 
 
 class Origin(ThreadingHTTPServer):
-    """Serves `files` with ranges. Each request first takes one of `faults`: a status, "drop" or "no-range"."""
+    """Serves `files` with ranges. A request takes one of `faults`: a status, one with headers, "drop" or "no-range"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -201,6 +201,11 @@ class _Handler(BaseHTTPRequestHandler):
         server.ranges.append(wanted)
         fault = server.faults.pop(0) if server.faults else None
         content = server.files.get(self.path)
+        if isinstance(fault, tuple):
+            self.send_response_only(fault[0])
+            for header in fault[1].items():
+                self.send_header(*header)
+            return self.end_headers()
         if isinstance(fault, int) or content is None:
             return self.send_error(fault or 404)
         start = int(wanted[6:-1]) if wanted and fault != "no-range" else 0

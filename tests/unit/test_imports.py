@@ -23,8 +23,8 @@ def test_every_third_party_import_is_a_declared_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = [lines for name, lines in project["optional-dependencies"].items() if name not in ("test", "lint")]
     declared = {canonicalize_name(Requirement(line).name) for line in chain(project["dependencies"], *extras)}
-    # These two are installed on some platforms and Pythons only, so the environment cannot always name them.
-    providers = {"rattler": ["py-rattler"], "backports": ["backports.zstd"], **packages_distributions()}
+    # It is installed for some Pythons only, so the environment cannot always name it.
+    providers = {"backports": ["backports.zstd"], **packages_distributions()}
     undeclared = {
         module: path.relative_to(ROOT).as_posix()
         for module, path in imported_modules()

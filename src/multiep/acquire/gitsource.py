@@ -53,6 +53,10 @@ def git_in(folder: Path, *arguments: str, seconds: float | None = None) -> str:
             end_tree(started.pid)
         raise ToolError(f"git got no answer in {seconds} seconds.") from error
     if started.returncode:
+        from multiep.acquire import http
+
+        if http.is_about_certificates(complaint):  # in the message, since the callers give fixes of their own
+            complaint += f"\n{http.certificate_advice('GIT_SSL_CAINFO')}"
         raise ToolError(without_password(complaint.strip()) or f"git {arguments[0]} failed")
     return str(said)
 

@@ -6,14 +6,16 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version as installed_version
 from pathlib import Path
 
-from multiep.acquire import http, registries
+from multiep.acquire import condarc, http, registries
 from multiep.model.pins import Download
 from multiep.util import console
 from multiep.util.errors import ToolError
 from multiep.util.files import remove, rename
 from multiep.util.process import lines_of, output_of, running
+from multiep.util.versions import is_older
 
 _WORTH_RESUMING = 30_000_000
 
@@ -30,7 +32,8 @@ def retrieve(download: Download, partial: Path) -> None:
         case "debian":
             _from_debian(download.location, partial)
         case "conda-forge":
-            http.download(f"{conda_forge()}/{download.location}", partial)
+            channel, route = condarc.conda_forge()
+            http.download(f"{channel}/{download.location}", partial, **route)
 
 
 def _from_pypi(download: Download, partial: Path) -> None:
@@ -46,7 +49,7 @@ def _from_pypi(download: Download, partial: Path) -> None:
         *(sys.executable, "-m", "pip", "download", f"{name}=={version}", "--dest", ".", "--no-deps"),
         *("--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"),
         *("--python-version", python_version, "--abi", abi, "--platform", platforms.split(".")[0]),
-        *("--retries", "2", "--progress-bar", "raw"),
+        *("--retries", "2", "--progress-bar", "off" if is_older(installed_version("pip"), "24.1") else "raw"),
     ]
     _from_client("pip", command, download, partial)
 
@@ -75,8 +78,7 @@ def _from_client(client: str, command: list[str], download: Download, partial: P
         fetched = scratch / download.file_name
         if code or not fetched.is_file():
             raise ToolError(
-                f"{client} could not download {download.file_name}:\n{said}",
-                f"Check the network, or point {client} at a mirror in its own configuration.",
+                f"{client} could not download {download.file_name}:\n{said}", registries.advice_for(client, said)
             )
         rename(fetched, partial)
     finally:
@@ -86,7 +88,7 @@ def _from_client(client: str, command: list[str], download: Download, partial: P
 def _run_client(command: list[str], folder: Path) -> tuple[int, str]:
     said = []
     # pip downloads into the temporary folder, where a kill would leave gigabytes that nothing removes.
-    environment = {**os.environ, "TMPDIR": str(folder)}
+    environment = {**registries.client_environment(), "TMPDIR": str(folder)}
     with (
         running(command, cwd=folder, env=environment) as child,
         console.progress("download", console.megabytes) as advance,
@@ -128,11 +130,3 @@ def debian_mirrors() -> list[str]:
         else:
             addresses.append(address)
     return [address for address in dict.fromkeys(addresses) if re.fullmatch(r"https?://.*/debian/?", address)]
-
-
-def conda_forge() -> str:
-    if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
-        return f"{alias.rstrip('/')}/conda-forge"
-    from rattler import Channel
-
-    return str(Channel("conda-forge").base_url).rstrip("/")

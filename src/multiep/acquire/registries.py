@@ -24,6 +24,8 @@ def wheels_of(project: str) -> "dict[str, DistributionPackage]":
     import pypi_simple
     import requests
 
+    from multiep.acquire import http
+
     settings = _pip_settings()
     named = [settings.get("index-url", pypi_simple.PYPI_SIMPLE_ENDPOINT), *settings.get("extra-index-url", "").split()]
     indexes = [index for index in named if index.startswith(("http://", "https://"))]
@@ -31,7 +33,7 @@ def wheels_of(project: str) -> "dict[str, DistributionPackage]":
         raise ToolError("pip is set to use no index on the network.", _PIP_ADVICE)
     wheels: dict[str, DistributionPackage] = {}
     for index in reversed(indexes):  # the first index wins
-        with pypi_simple.PyPISimple(index) as client:
+        with pypi_simple.PyPISimple(index, session=http.session()) as client:
             client.s.verify, client.s.cert = settings.get("cert", True), settings.get("client-cert")
             client.s.proxies = dict.fromkeys(("http", "https"), settings["proxy"]) if "proxy" in settings else {}
             try:
@@ -82,14 +84,28 @@ def npm_versions(name: str) -> list[str]:
     try:
         if npm := shutil.which("npm"):
             command = [npm, "view", name, "versions", "--json", "--fetch-retries=0", "--loglevel=silent"]
-            versions = json.loads(output_of(command, timeout=_SECONDS))
+            versions = json.loads(output_of(command, timeout=_SECONDS, env=client_environment()))
             return [versions] if isinstance(versions, str) else list(versions)
-        import requests
+        from multiep.acquire import http
 
-        response = requests.get(f"{npm_registry()}/{name}", timeout=_SECONDS)
+        with http.session() as client:
+            response = client.get(f"{npm_registry()}/{name}", timeout=_SECONDS)
         return [] if response.status_code == 404 else list(response.json()["versions"])
     except (OSError, ValueError, KeyError, TypeError, subprocess.SubprocessError) as error:
-        if "E404" in str(getattr(error, "output", "")):
+        said = str(getattr(error, "output", ""))
+        if "E404" in said:
             return []
-        fix = "Check the network, or point npm at a mirror in its own configuration."
-        raise ToolError("npm's registry gives no answer.", fix) from error
+        raise ToolError("npm's registry gives no answer.", advice_for("npm", said)) from error
+
+
+def client_environment() -> dict[str, str]:
+    """Return the variables for pip and npm. Node trusts the system's authorities only on request, from 22.19."""
+    return {"NODE_USE_SYSTEM_CA": "1", **os.environ}
+
+
+def advice_for(client: str, said: str) -> str:
+    from multiep.acquire import http
+
+    if http.is_about_certificates(said):
+        return http.certificate_advice({"pip": "PIP_CERT", "npm": "NODE_EXTRA_CA_CERTS"}[client])
+    return f"Check the network, or point {client} at a mirror in its own configuration."

@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def output_of(command: Sequence[str], timeout: float = 30) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True, errors="replace", timeout=timeout).stdout
+def output_of(command: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None = None) -> str:
+    return subprocess.run(
+        command, check=True, capture_output=True, text=True, errors="replace", timeout=timeout, env=env
+    ).stdout
 
 
 @contextmanager

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from multiep.acquire import gitsource, http, origins, registries
+from multiep.acquire import condarc, gitsource, http, origins, registries
 from multiep.model.pins import Download, GitSource
 from multiep.plan.sources import is_commit
 from multiep.util.errors import ToolError
@@ -64,7 +64,7 @@ class Origins:
     def about_file(self, download: Download) -> Verdict | None:
         ask: dict[str, Callable[[Download], Verdict | None]] = {
             "url": lambda file: self.about_address(file.location, file.size),
-            "conda-forge": lambda file: self.about_address(f"{origins.conda_forge()}/{file.location}", file.size),
+            "conda-forge": self._on_conda_forge,
             "debian": self._on_debian,
             "pypi": self._on_pypi,
             "npm": self._on_npm,
@@ -74,13 +74,13 @@ class Origins:
         except ToolError as error:
             return Verdict("unreachable", error.message)
 
-    def about_address(self, url: str, size: int | None = None) -> Verdict | None:
+    def about_address(self, url: str, size: int | None = None, **route: Any) -> Verdict | None:
         parts = urlsplit(url)
         server, name = parts.netloc.rpartition("@")[2], unquote(parts.path.rpartition("/")[2])
         if server in self._dead:
             return self._dead[server]
         try:
-            status, length = http.probe(url)
+            status, length = http.probe(url, **route)
         except ToolError as error:
             return self._dead.setdefault(server, Verdict("unreachable", error.message))
         if status in (404, 410):
@@ -90,6 +90,10 @@ class Origins:
         if size and length not in (None, size):
             return Verdict("wrong", f"{name} has {length} bytes at {server}, and the pin says {size}.", _REPLACED)
         return None
+
+    def _on_conda_forge(self, download: Download) -> Verdict | None:
+        channel, route = condarc.conda_forge()
+        return self.about_address(f"{channel}/{download.location}", download.size, **route)
 
     def _on_debian(self, download: Download) -> Verdict | None:
         verdicts = []
