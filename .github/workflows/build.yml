@@ -17,6 +17,8 @@ on:
         description: For CUDA targets, such as 86,89,90-virtual. Fewer need less time and memory
       defines:
         description: CMake defines as NAME=VALUE, with spaces between them
+      glibc:
+        description: For Linux targets, the oldest glibc to load on, such as 2.28. Empty for the runner's own
       runner:
         description: The label of a larger or self-hosted runner. Empty for GitHub's standard ones
       accept-nvidia-license:
@@ -31,9 +33,14 @@ on:
       stack: { type: string, default: "" }
       architectures: { type: string, default: "" }
       defines: { type: string, default: "" }
+      glibc: { type: string, default: "" }
       runner: { type: string, default: "" }
       accept-nvidia-license: { type: boolean, default: false }
       formats: { type: string, default: "" }
+      warm:
+        description: Build only to fill the compiler cache, and keep no packages
+        type: boolean
+        default: false
       flags:
         description: Further flags of `multiep build`, one word on each line
         type: string
@@ -66,6 +73,8 @@ env:
   STACK: ${{ inputs.stack }}
   ARCHITECTURES: ${{ inputs.architectures }}
   DEFINES: ${{ inputs.defines }}
+  GLIBC: ${{ inputs.glibc }}
+  WARM: ${{ inputs.warm && 'true' || '' }}
   FLAGS: ${{ inputs.flags }}
   FORMATS: ${{ inputs.formats }}
   MULTIEP: ${{ inputs.multiep }}
@@ -114,10 +123,16 @@ jobs:
           else
             matrix=$compiled
           fi
+          if [[ -n $WARM ]]; then
+            # These are built with Xcode's and Visual Studio's generators, which take no compiler cache.
+            rest='[row for row in json.load(sys.stdin)["include"] if not row["target"].startswith(("ios-", "win-arm64"))]'
+            matrix=$(python -c "import json, sys; print(json.dumps({'include': $rest}))" <<< "$matrix")
+          fi
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
   build:
     needs: matrix
+    if: fromJSON(needs.matrix.outputs.matrix).include[0]
     name: ${{ matrix.target }}
     strategy:
       fail-fast: false
@@ -160,14 +175,25 @@ jobs:
         run: |
           echo "MULTIEP_CACHE=$FOLDER" >> "$GITHUB_ENV"
           echo "folder=$FOLDER" >> "$GITHUB_OUTPUT"
-      - name: Cache the downloads
-        uses: actions/cache@v6
+      - name: Restore the downloads
+        id: downloads
+        uses: actions/cache/restore@v6
         with:
           path: |
             ${{ steps.cache.outputs.folder }}/downloads
             ${{ steps.cache.outputs.folder }}/first-seen
           key: downloads-${{ matrix.target }}-${{ inputs.ort }}-${{ hashFiles(format('{0}/*/ort/*.toml', inputs.directory || '.'), '.multiep/vendor-pins/**') }}
           restore-keys: downloads-${{ matrix.target }}-
+      # multiep fetches ccache for linux-x64 and sccache for Windows. GitHub's other images have none.
+      - name: Install ccache
+        if: runner.environment == 'github-hosted' && (runner.os == 'macOS' || (runner.os == 'Linux' && runner.arch != 'X64'))
+        run: |
+          if [[ $RUNNER_OS == macOS ]]; then
+            brew install ccache
+          else
+            sudo apt-get update
+            sudo apt-get install --yes ccache
+          fi
       - name: Restore the compiler cache, or else that of another target
         id: ccache
         uses: actions/cache/restore@v6
@@ -184,6 +210,14 @@ jobs:
         run: |
           flags=(${COMBINE:+"$COMBINE"} ${ORT:+"--ort=$ORT"} ${REF:+"--ref=$REF"} ${STACK:+"--gpu-stack=$STACK"})
           flags+=(${ARCHITECTURES:+"--cuda-archs=$ARCHITECTURES"} ${ACCEPTED:+"--accept-license=$ACCEPTED"})
+          if [[ -n $GLIBC && $TARGET == linux-* ]]; then
+            # oneDNN is built apart, with the runner's compiler. An installed TensorRT or ROCm is made for the runner's
+            # glibc, and CUDA 11 refuses the compiler of --floor.
+            case "$TARGET-$STACK" in
+              *-dnnl-* | *-tensorrt-* | *-migraphx-* | *-cu11) echo "::notice::$TARGET needs the runner's glibc, not $GLIBC." ;;
+              *) flags+=("--floor=glibc=$GLIBC") ;;
+            esac
+          fi
           read -r -d '' -a defines <<< "$DEFINES" || true
           for define in "${defines[@]}"; do flags+=("--define=$define"); done
           while read -r word; do flags+=(${word:+"$word"}); done <<< "$FLAGS"
@@ -202,8 +236,17 @@ jobs:
           # As a variable, since the address may hold a password.
           if [[ -n $REMOTE_CACHE ]]; then export MULTIEP_REMOTE_CACHE=$REMOTE_CACHE; fi
           multiep build "$TARGET" "${flags[@]}"
-      - name: Save the compiler cache, also of a build that did not finish
-        if: always() && steps.ccache.outcome == 'success'
+      # What a tag's run saves only that tag can read, and it would push main's caches out of the quota.
+      - name: Save the downloads
+        if: github.ref_type != 'tag' && steps.downloads.outputs.cache-hit != 'true'
+        uses: actions/cache/save@v6
+        with:
+          path: |
+            ${{ steps.cache.outputs.folder }}/downloads
+            ${{ steps.cache.outputs.folder }}/first-seen
+          key: ${{ steps.downloads.outputs.cache-primary-key }}
+      - name: Save the compiler cache; on a tag only for another attempt at a build that did not finish
+        if: always() && steps.ccache.outcome == 'success' && (github.ref_type != 'tag' || job.status != 'success')
         uses: actions/cache/save@v6
         with:
           path: ${{ steps.cache.outputs.folder }}/ccache
@@ -221,6 +264,7 @@ jobs:
       - name: Inspect what is to be published
         run: multiep inspect "outputs/$TARGET/packages" --target "$TARGET"
       - uses: actions/upload-artifact@v7
+        if: ${{ !inputs.warm }}
         with:
           name: packages-${{ matrix.target }}
           path: ${{ inputs.directory || '.' }}/outputs/${{ matrix.target }}/packages/
@@ -229,7 +273,7 @@ jobs:
       # After the upload, so that a failure here does not lose the build.
       # A private repository can attest only on GitHub Enterprise Cloud, so there it must be asked for.
       - name: Attest its provenance
-        if: vars.ATTEST == 'true' || (vars.ATTEST != 'false' && !github.event.repository.private)
+        if: ${{ !inputs.warm && (vars.ATTEST == 'true' || (vars.ATTEST != 'false' && !github.event.repository.private)) }}
         uses: actions/attest-build-provenance@v4
         with:
           subject-checksums: ${{ inputs.directory || '.' }}/outputs/${{ matrix.target }}/packages/SHA256SUMS

@@ -24,6 +24,7 @@ jobs:
       runner: ${{ vars.BUILD_RUNNER }}
       architectures: ${{ vars.CUDA_ARCHITECTURES }}
       defines: ${{ vars.BUILD_DEFINES }}
+      glibc: ${{ vars.BUILD_GLIBC || '2.28' }}
       accept-nvidia-license: ${{ vars.ACCEPT_NVIDIA_LICENSE == 'true' }}
     secrets:
       MULTIEP_REMOTE_CACHE: ${{ secrets.MULTIEP_REMOTE_CACHE }}

@@ -13,18 +13,12 @@ jobs:
   linux:
     runs-on: ubuntu-24.04
     container: debian:12 # the tests' programs and the source pin are Debian's
-    env:
-      MULTIEP_CACHE: /tmp/multiep
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends ca-certificates git python3 python3-venv zstd
       - uses: actions/checkout@v7
         with: { persist-credentials: false }
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: actions/cache@v6
-        with:
-          path: /tmp/multiep/downloads
-          key: tests-${{ hashFiles('vendor-pins/**', 'scripts/real_packages.toml') }}
-          restore-keys: tests-
+      # The 6 GB of downloads are not cached: they would push the compiler caches out of GitHub's 10 GB.
       - run: .ci/run
 
   others:

@@ -45,7 +45,7 @@ def test_actionlint():
     need_linux_x64()
     tools = conda_tools("actionlint", "shellcheck") / "bin"
     done = run(tools / "actionlint", "-shellcheck", tools / "shellcheck", *WORKFLOWS, cwd=ROOT)
-    assert len(WORKFLOWS) == 5
+    assert len(WORKFLOWS) == 6
     assert done.returncode == 0, done.stdout
 
 
@@ -166,3 +166,45 @@ def test_inputs_reach_the_doctor_and_the_build_as_text(monkeypatch):
     assert words("Build, inspect and package") == ["unset", "build", "linux-x64", "--combine", *always]
     words("Collect the flags")
     assert words("Build, inspect and package") == ["unset", "build", "linux-x64", *always]
+
+
+@pytest.mark.parametrize(
+    ("target", "stack", "has_floor"),
+    [
+        *(
+            (target, "", True)
+            for target in ("linux-x64", "linux-arm64-xnnpack", "linux-x64-openvino", "linux-x64-cuda")
+        ),
+        *((target, "", False) for target in ("linux-x64-dnnl", "linux-x64-cuda-tensorrt", "android-arm64", "win-x64")),
+        ("linux-x64-cuda", "cu11", False),
+    ],
+)
+def test_a_released_linux_package_is_for_an_old_glibc_where_that_can_work(cli, target, stack, has_floor):
+    assert "'2.28'" in workflow_named("release.yml")["jobs"]["runtimes"]["with"]["glibc"]
+    run_step("name", "Collect the flags", TARGET=target, STACK=stack, GLIBC="2.28")
+    words = run_step("name", "Build, inspect and package", TARGET=target).split("\0")
+    assert ("--floor=glibc=2.28" in words) == has_floor
+    if has_floor:
+        planned = cli("plan", target, "--floor=glibc=2.28", "--json").json
+        assert (planned["blockers"], "sysroot" in [each["name"] for each in planned["sdks"]]) == ([], True)
+
+
+def test_main_warms_the_cache_with_what_a_release_builds():
+    release, warm = (workflow_named(name)["jobs"]["runtimes"] for name in ("release.yml", "warm.yml"))
+    assert (warm["with"], warm["secrets"]) == ({**release["with"], "warm": True}, release["secrets"])
+    every = {row["target"] for row in matrix_rows()}
+    Path("output").unlink()
+    left_out = every - {row["target"] for row in matrix_rows(WARM="true")}
+    assert {name.rpartition("arm64")[0] for name in left_out} == {"ios-", "win-"}
+
+
+def test_a_tag_that_builds_saves_no_cache():
+    steps = [
+        step
+        for path in WORKFLOWS
+        for job in workflow_named(path.name)["jobs"].values()
+        for step in job.get("steps", ())
+    ]
+    saving = [step for step in steps if re.match(r"actions/cache(/save)?@", step.get("uses", ""))]
+    assert saving
+    assert all("github.ref_type != 'tag'" in step.get("if", "") for step in saving)

@@ -1,0 +1,36 @@
+name: Warm the compiler cache
+# A run for a tag can read the caches of the default branch, and not those of another tag.
+
+on:
+  push:
+    branches: [main]
+    paths: [vendor-pins/**, eps/**, platforms/**, src/multiep/plan/**, src/multiep/compile/**, src/multiep/toolchain/**]
+  schedule:
+    - cron: "17 3 * * 1,4" # GitHub deletes a cache that has not been read for seven days
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: warm
+
+jobs:
+  runtimes:
+    # A private repository pays for these minutes, so there it must be asked for.
+    if: github.event_name == 'workflow_dispatch' || vars.WARM == 'true' || (vars.WARM != 'false' && !github.event.repository.private)
+    uses: ./.github/workflows/build.yml
+    permissions:
+      contents: read
+      id-token: write
+      attestations: write
+    # The inputs of release.yml, or the objects would not serve it.
+    with:
+      warm: true
+      targets: ${{ vars.BUILD_TARGETS }}
+      runner: ${{ vars.BUILD_RUNNER }}
+      architectures: ${{ vars.CUDA_ARCHITECTURES }}
+      defines: ${{ vars.BUILD_DEFINES }}
+      glibc: ${{ vars.BUILD_GLIBC || '2.28' }}
+      accept-nvidia-license: ${{ vars.ACCEPT_NVIDIA_LICENSE == 'true' }}
+    secrets:
+      MULTIEP_REMOTE_CACHE: ${{ secrets.MULTIEP_REMOTE_CACHE }}
