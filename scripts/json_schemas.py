@@ -17,6 +17,7 @@ from multiep.inspect.needs import Requirement
 from multiep.inspect.overview import ResolvedImport
 from multiep.inspect.seen import SeenApplication
 from multiep.inspect.sizes import Saving
+from multiep.inspect.telemetry import Telemetry
 from multiep.model.manifest import FileEntry, Manifest, VendorManifest
 from multiep.model.pack_index import PackIndex
 from multiep.model.pins import Combination, Download
@@ -182,6 +183,7 @@ class Delivery(Verdict):
     packages: list[str]
     smoke: Smoke | None
     index: str | None  # with --packs
+    telemetry: list[Telemetry]
 
 
 class GpuCode(TypedDict):
@@ -267,6 +269,7 @@ class Diff(Versioned):
     files: list[ChangedFile]
     lost_machines: list[str]
     lost_callers: list[str]
+    telemetry: list[Telemetry]
     not_checked: NotRequired[list[Unread]]
 
 
@@ -298,6 +301,7 @@ class Package(Verdict):
     version: str
     packages: list[str]
     folders: list[str]
+    telemetry: list[Telemetry]
     index: NotRequired[str]  # with --packs
     not_checked: NotRequired[list[Unread]]
 

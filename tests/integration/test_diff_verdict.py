@@ -34,7 +34,7 @@ def test_what_is_lost(old, new, machines, callers):
         assert len(said) == len(expected), said
         for sentence, words in zip(said, expected, strict=True):
             assert words in sentence
-    assert difference.to_text().endswith("no machine and no caller is lost.") == (not machines and not callers)
+    assert ("no machine and no caller is lost." in difference.to_text()) == (not machines and not callers)
 
 
 def test_another_soname_loses_the_linked_programs():

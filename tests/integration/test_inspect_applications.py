@@ -104,7 +104,7 @@ def test_a_requirement_of_the_same_family_brings_the_core():
 
     ok(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", "env/Lib/site-packages", package)
     write_files("env", {"pyvenv.cfg": ""})
-    assert the_finding("env").fix == 'Run `pip install "speech-core==1"`.'
+    assert the_finding("env").fix == "Run `pip install speech-core==1`."
     Path("log").write_text("The given version [17] is not supported, only version 1 to 10 is supported in this build.")
     (cause,) = api.explain("log", "env").causes
     assert (cause.confirmed, cause.fix) == (True, the_finding("env").fix)

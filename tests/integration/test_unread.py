@@ -122,7 +122,7 @@ def test_diff_says_that_it_did_not_open_a_changed_archive(lib):
         shutil.copy("lib/more.zip", Path(folder, "same.zip"))
     difference = api.diff("lib", "new")
     assert [item["file"] for item in difference.to_json()["not_checked"]] == ["more.zip"]
-    assert "in what was read" in difference.to_text().splitlines()[-1]
+    assert "in what was read" in difference.to_text().splitlines()[1]
 
 
 @pytest.mark.parametrize("name", ["setup.msi", "a.rar", "libb.so.1.gz", "runtime-manifest.json", "a.deps.json"])

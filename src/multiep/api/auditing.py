@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from multiep.api.defaults import (
@@ -14,8 +15,7 @@ from multiep.api.defaults import (
 from multiep.model.options.models import ModelOptions
 from multiep.model.target import parse_provider, parse_target
 from multiep.util import console
-from multiep.util.errors import UsageError
-from multiep.util.files import write_named_file
+from multiep.util.files import check_output, write_named_file
 from multiep.util.paths import absolute
 from multiep.workspace import Workspace
 
@@ -43,10 +43,13 @@ def inspect(
     from multiep.nvidia.gpus import parse_driver, parse_gpus
     from multiep.workload.reader import read_workload
 
-    page = None if html is None else absolute(html)
-    if page and page.is_dir():
-        raise UsageError(f"--html needs a file's name, and {page} is a folder.", "Such as: --html report.html")
     workspace, parsed = Workspace(), None if target is None else parse_target(target)
+    subject = workspace.out_folder() if path is None else absolute(path)
+    page, models = None if html is None else absolute(html), list(models)
+    if page:
+        from multiep.inspect.views.page import may_replace
+
+        check_output("--html", page, [subject, *map(absolute, models)], partial(may_replace, audited=subject))
     standing = standing_criteria(ignore, floors or {}, workspace.settings)
     criteria = replace(
         standing,
@@ -58,7 +61,7 @@ def inspect(
         driver=None if driver is None else parse_driver(driver),
         floors={**(parsed.platform.floors if parsed else {}), **standing.floors},
     )
-    inspection = audit(workspace.out_folder() if path is None else absolute(path), criteria)
+    inspection = audit(subject, criteria)
     if page:
         write_named_file(page, inspection.to_html())
         console.step(f"Wrote {page}")

@@ -13,6 +13,7 @@ from multiep.model.options.package import PackageOptions
 from multiep.model.options.plugin import PluginRunOptions
 from multiep.model.target import parse_target
 from multiep.util.errors import UsageError
+from multiep.util.files import check_output
 from multiep.util.paths import absolute
 from multiep.workspace import Workspace
 
@@ -52,8 +53,11 @@ def plugin_build(
     home, host = absolute(folder), workspace.host
     project, wanted = read_project(home), [parse_target(each).platform for each in [*platforms] or [host.platform]]
     jobs = {each.name: Job.of(project, home, each, host) for each in wanted}
+    built = absolute(out) if out else home / "build"
+    for name in jobs:
+        check_output("--out", built / name)
     include = header_folder(None if headers is None else os.fspath(headers), host, workspace.pins, workspace.cache)
-    return Built({name: job.run(include, absolute(out) if out else home / "build") for name, job in jobs.items()})
+    return Built({name: job.run(include, built) for name, job in jobs.items()})
 
 
 def plugin_devices(

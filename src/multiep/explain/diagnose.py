@@ -15,6 +15,7 @@ from multiep.explain.scan import Scan, Sighting
 from multiep.inspect.findings import Finding
 from multiep.pins.store import PinStore
 from multiep.util.errors import UsageError
+from multiep.util.shell import quoted, shell_of
 from multiep.util.unpack import is_archive
 
 
@@ -94,8 +95,8 @@ def _cause(fit: Fit, pins: PinStore) -> Cause:
         for variant in signature.variants
         if re.search(variant.when, sighting.message) and _can_fill(variant.cause + variant.fix, names)
     ]
-    cause = next((variant.cause.format_map(names) for variant in variants if variant.cause), signature.cause)
-    fix = next((variant.fix.format_map(names) for variant in variants if variant.fix), signature.fix)
+    cause = next((_filled(variant.cause, names) for variant in variants if variant.cause), signature.cause)
+    fix = next((_filled(variant.fix, names) for variant in variants if variant.fix), signature.fix)
     if fit.findings:
         cause, fix = fit.findings[0].message, fit.findings[0].fix
     command = names.get("command")
@@ -112,6 +113,13 @@ def _cause(fit: Fit, pins: PinStore) -> Cause:
         confirmed=fit.is_confirmed,
         findings=tuple(map(_evidence, fit.findings)),
     )
+
+
+def _filled(template: str, names: Mapping[str, str]) -> str:
+    """Put a log's names into a text. Between backticks they are words of a command, and are quoted as such."""
+    shell = shell_of("windows" if names.get("library", "").lower().endswith(".dll") else None)
+    words = {key: value if key == "command" else quoted(value, shell) for key, value in names.items()}
+    return "`".join(part.format_map(words if index % 2 else names) for index, part in enumerate(template.split("`")))
 
 
 def _can_fill(template: str, names: Mapping[str, str]) -> bool:

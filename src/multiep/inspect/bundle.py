@@ -3,14 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from multiep.inspect.applications import applications_in
 from multiep.inspect.applications.base import Application, Tree
 from multiep.inspect.facts import Binary, DamagedError
-from multiep.inspect.links import follow_links
+from multiep.inspect.links import LINK_TO, LinkedFolders, follow_links
 from multiep.inspect.manifests import Description, read_description
 from multiep.inspect.neighbours import MAY_BE_CODE, split_neighbours
 from multiep.inspect.readers import read_binary
@@ -33,7 +33,15 @@ class Bundle:
     outer: "Bundle | None" = None  # the bundle that holds that archive
     is_neighbour = False  # that archive lies in an application, as pip's own wheel does in every Python
 
-    def __init__(self, path: Path, search_paths: Sequence[Path] = (), prefix: str = "", *, bare: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        search_paths: Sequence[Path] = (),
+        prefix: str = "",
+        *,
+        bare: bool = False,
+        lost_links: Mapping[Path, str] | None = None,
+    ) -> None:
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self.root = path if path.is_dir() else path.parent
         self.prefix = prefix  # of its labels, where it came out of an archive inside what is audited
@@ -44,15 +52,17 @@ class Bundle:
         self._read: dict[Path, Binary | None] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
         self._names_in: dict[Path, frozenset[str]] = {}
-        self.paths = walk_files(path, self.unread) if path.is_dir() else self.files_in(self.root)
-        self.subjects = self.paths if path.is_dir() else [path]
+        links: list[Path] = []
+        self.paths = walk_files(path, self.unread, links) if path.is_dir() else self.files_in(self.root)
         self.tree: Tree = Tree(self.root, self.paths, self.format, self.outer.tree if self.outer else None)
         self.applications = applications_in(self.tree) if path.is_dir() else []
         self._applications_of: dict[Path, list[Application]] = {}
+        self._follow(links, lost_links or {})
+        self.subjects = self.paths if path.is_dir() else [path]
         # Static libraries and other processors' code, which no loader takes.
         self.other_binaries: dict[Path, Binary] = {}
         judged, self.neighbours = split_neighbours(
-            self.subjects, self.applications, self.unread, is_neighbour=self.is_neighbour
+            self.subjects, self.applications, self.unread, self._leads_outside, is_neighbour=self.is_neighbour
         )
         self.binaries = list(dict.fromkeys(filter(None, map(self.read, judged))))
         self.descriptions: list[Description] = []
@@ -66,6 +76,23 @@ class Bundle:
         for listed in (file for description in self.descriptions for file in description.files):
             if os.path.lexists(listed) and not os.access(listed, os.R_OK):
                 self.read(listed)  # to record the reason
+
+    def _follow(self, links: Sequence[Path], lost_links: Mapping[Path, str]) -> None:
+        """Take in the folders that links lead to. In a system's root folder every link stays inside."""
+        for link, target in lost_links.items():
+            if not self.system_root(self.root / link):
+                self.unread[self.root / link] = f"{LINK_TO} {target}, which is outside the archive"
+        # Of an archive inside the audited files only a part is unpacked, so its links may rightly lead nowhere.
+        loose = [] if self.outer else [link for link in links if not self.system_root(link)]
+        self.linked = LinkedFolders(self.root, loose, self.unread)
+        if self.linked.targets:
+            paths = (path for path in (*self.paths, *self.linked.files) if path not in self.linked.targets)
+            self.paths = sorted(paths, key=lambda path: path.parts)
+            self.tree = Tree(self.root, self.paths, self.format)
+            self.applications, self._applications_of = applications_in(self.tree), {}
+
+    def _leads_outside(self, link: Path) -> bool:
+        return not self.system_root(link) and os.path.isfile(link) and self.linked.place_of(link) is None  # noqa: PTH113
 
     def may_read(self, path: Path) -> bool:
         """Tell whether neither a file nor a folder above it is known to be unreadable."""
@@ -211,8 +238,8 @@ class Bundle:
             if named_like_library and not path.is_dir():
                 raise DamagedError("it is not a regular file")
             return None
-        if path.is_symlink() and path.resolve().is_relative_to(self.root):
-            return self.read(path.resolve())
+        if path.is_symlink() and (place := self.linked.place_of(path)):
+            return self.read(place)
         binary = read_binary(path, static=True)
         if binary and not binary.is_loadable and not self._stands_for_core(binary):
             self.other_binaries[path] = binary

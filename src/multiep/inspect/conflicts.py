@@ -30,7 +30,7 @@ def overlaps(bundle: Bundle) -> Iterator[Overlap]:
     for binary in sorted(bundle.binaries, key=lambda binary: not binary.loads_providers):
         for application in bundle.applications_of(binary.path) if binary.is_ort_library or runtime_of(binary) else ():
             owners = application.owners_of(binary.path)
-            if len({package.libraries[binary.path] for package in owners if package.libraries}) > 1:
+            if len({package.libraries.get(binary.path) for package in owners if package.libraries}) > 1:
                 shared[tuple(owners)].append(binary)
     for packages, files in shared.items():
         if not any({*packages} < {*more} for more in shared):

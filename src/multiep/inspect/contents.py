@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,22 +28,39 @@ _OTHER_WANTED = re.compile(
 class ArchiveBundle(Bundle):
     """The files that came out of an archive."""
 
-    def __init__(self, folder: Path, archive: Path, search_paths: Sequence[Path], outer: Bundle | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        archive: Path,
+        search_paths: Sequence[Path],
+        lost_links: Mapping[Path, str],
+        outer: Bundle | None = None,
+    ) -> None:
         declared = _format(archive)
         self.format = declared.name if declared else ""
         self.archive = archive
         self.outer = outer  # the bundle that holds the archive; None for the one that the user named
         if outer is None:
-            super().__init__(folder, search_paths)
+            super().__init__(folder, search_paths, lost_links=lost_links)
         else:
             self.is_neighbour = any(found.has_neighbours for found in outer.applications_of(archive))
             prefix = f"{outer.label(archive)}!/"
-            super().__init__(folder, search_paths, prefix, bare=outer.excludes_vendor_libraries(archive))
+            super().__init__(
+                folder, search_paths, prefix, bare=outer.excludes_vendor_libraries(archive), lost_links=lost_links
+            )
 
 
 @contextmanager
-def opened(path: Path, budget: Budget | None = None, wanted: Wanted = lambda name: True) -> Iterator[Path]:
-    """Yield a scratch folder with an archive's contents, or the path itself if it is no archive."""
+def opened(
+    path: Path,
+    budget: Budget | None = None,
+    wanted: Wanted = lambda name: True,
+    lost_links: dict[Path, str] | None = None,
+) -> Iterator[Path]:
+    """Yield a scratch folder with an archive's contents, or the path itself if it is no archive.
+
+    The links that lead out of the archive are not made. They go into `lost_links`, by their paths in the archive.
+    """
     _require_readable(path)
     declared = None if path.is_dir() else _format(path)
     if declared is None:
@@ -53,7 +70,9 @@ def opened(path: Path, budget: Budget | None = None, wanted: Wanted = lambda nam
         return
     with scratch_folder() as scratch:
         with joined(path) as archive:
-            unpack(archive, scratch, wanted, budget=budget)
+            outward = unpack(archive, scratch, wanted, budget=budget)
+        if lost_links is not None and not declared.shares_tree:
+            lost_links |= {link.relative_to(scratch): target for link, target in outward.items()}
         for file in walk_files(scratch) if declared.shares_tree else ():
             if not file.exists():  # a link to a file of another package
                 file.unlink()
@@ -78,11 +97,12 @@ def _require_readable(path: Path) -> None:
 def bundles_in(path: Path, search_paths: Sequence[Path] = ()) -> Iterator[Bundle | Finding]:
     """Yield each bundle, or a finding for an unreadable inner archive. Its files last until the next is asked for."""
     budget = Budget()
-    with opened(path, budget) as contents:
+    lost_links: dict[Path, str] = {}
+    with opened(path, budget, lost_links=lost_links) as contents:
         if contents == path:
             yield from _on_disk(Bundle(path, search_paths))
             return
-        bundle = ArchiveBundle(contents, path, search_paths)
+        bundle = ArchiveBundle(contents, path, search_paths, lost_links)
         yield bundle
         for archive in _archives_in(bundle):
             yield from _inner(archive, bundle, budget, depth=1)
@@ -117,8 +137,9 @@ def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator
     try:
         if _is_unrelated_component(archive):
             return
-        with opened(archive, budget, _may_matter) as contents:
-            bundle = ArchiveBundle(contents, archive, outer.search_paths, outer)
+        lost_links: dict[Path, str] = {}
+        with opened(archive, budget, _may_matter, lost_links) as contents:
+            bundle = ArchiveBundle(contents, archive, outer.search_paths, lost_links, outer)
             yield bundle
             for deeper in _archives_in(bundle):
                 yield from _inner(deeper, bundle, budget, depth + 1)

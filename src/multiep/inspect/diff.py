@@ -1,20 +1,22 @@
 """Compares two bundles, file by file, and says which machines and callers the new one loses."""
 
+import os
 import posixpath
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from multiep.inspect.bundle import Bundle
+from multiep.inspect.bundle import LIBRARY_NAME, Bundle
 from multiep.inspect.contents import opened
 from multiep.inspect.criteria import FLOORS, Criteria
 from multiep.inspect.findings import listed
 from multiep.inspect.losses import Reach, lost_callers, lost_machines, reach_of
 from multiep.inspect.needs import floor_needs, highest_floors
 from multiep.inspect.resolved import ResolvedBundle
+from multiep.inspect.telemetry import Telemetry, telemetry_in
 from multiep.inspect.unread import Unread, unread_lines
 from multiep.inspect.vendor_versions import shown_version
 from multiep.inspect.volumes import whole_of
@@ -44,6 +46,9 @@ class Difference:
     lost_machines: tuple[str, ...]
     lost_callers: tuple[str, ...]
     not_checked: tuple[Unread, ...] = ()
+    telemetry: tuple[Telemetry, ...] = ()  # of the new one
+    had_telemetry: bool = False
+    libraries: frozenset[str] = frozenset()  # the paths of those files that are binaries or are named like one
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,6 +58,7 @@ class Difference:
             "files": list(self.files),
             "lost_machines": list(self.lost_machines),
             "lost_callers": list(self.lost_callers),
+            "telemetry": list(map(asdict, self.telemetry)),
             **({"not_checked": list(map(asdict, self.not_checked))} if self.not_checked else {}),
         }
 
@@ -61,9 +67,21 @@ class Difference:
         counts = ", ".join(f"{state}: {states.count(state)}" for state in ("added", "removed", "changed"))
         counts += f", unchanged: {self.unchanged}" + f", not-checked: {len(self.not_checked)}" * bool(self.not_checked)
         outcome = "Different" if self.files else "No difference in what was read" if self.not_checked else "The same"
-        lines = [line for file in self.files for line in _lines(file)]
-        lines += unread_lines(self.not_checked)
-        return "\n".join(map(printable, [f"{outcome} ({counts})", *lines, *self._verdict()]))
+        others = [file for file in self.files if file["path"] not in self.libraries]
+        lines = [f"{outcome} ({counts})", *self._verdict(), *self._telemetry(), *unread_lines(self.not_checked)]
+        lines += (line for file in self.files if file["path"] in self.libraries for line in _lines(file))
+        lines += (
+            _summary(others) if len(others) > _MOST_NAMES_SHOWN else (line for file in others for line in _lines(file))
+        )
+        return "\n".join(map(printable, lines))
+
+    def _telemetry(self) -> Iterator[str]:
+        if self.telemetry:
+            names = listed(posixpath.basename(core.file) for core in self.telemetry)
+            when = "as in the old one" if self.had_telemetry else "new in this one"
+            addresses = listed(core.address for core in self.telemetry)
+            yield f"Telemetry: {when}, usage data goes to {addresses}, from {names}."
+            yield from dict.fromkeys(f"  Fix: {core.fix}" for core in self.telemetry)
 
     def _verdict(self) -> Iterator[str]:
         losses = {"machines": self.lost_machines, "callers": self.lost_callers}
@@ -76,8 +94,8 @@ class Difference:
 
 
 def compare(old: Path, new: Path) -> Difference:
-    before, was = _snapshot(old)
-    after, now = _snapshot(new, was)
+    before, was, sent = _snapshot(old)
+    after, now, sends = _snapshot(new, was)
     if _top_folders(before) != _top_folders(after):  # an archive's usually has the version in its name
         before, after = (_without_top(files) for files in (before, after))
     # What one side cannot show is neither added nor removed on the other.
@@ -89,8 +107,18 @@ def compare(old: Path, new: Path) -> Difference:
     changed = {file["path"]: Path(file["path"]) for file in files}
     archives = (label for label, path in changed.items() if may_hold_libraries(path) or whole_of(path))
     unread |= dict.fromkeys(archives, "it is an archive, and the libraries in it were not compared")
-    losses = tuple(lost_machines(was, now)), tuple(lost_callers(was, now))
-    return Difference(files, len(pairs) - len(changes), *losses, tuple(starmap(Unread, sorted(unread.items()))))
+    return Difference(
+        files,
+        len(pairs) - len(changes),
+        tuple(dict.fromkeys(lost_machines(was, now))),
+        tuple(dict.fromkeys(lost_callers(was, now))),
+        tuple(starmap(Unread, sorted(unread.items()))),
+        sends,
+        bool(sent),
+        frozenset(
+            file.path for file in (*before, *after) if "platform" in file.values or LIBRARY_NAME.fullmatch(file.path)
+        ),
+    )
 
 
 def _is_below(path: str, places: Collection[str]) -> bool:
@@ -107,20 +135,23 @@ def _without_top(files: list[_File]) -> list[_File]:
     return [replace(file, path=file.path.removeprefix(f"{top}/")) for file in files]
 
 
-def _snapshot(path: Path, earlier: Reach | None = None) -> tuple[list[_File], Reach]:
-    with opened(path) as contents:
-        bundle = Bundle(contents)
+def _snapshot(path: Path, earlier: Reach | None = None) -> tuple[list[_File], Reach, tuple[Telemetry, ...]]:
+    lost_links: dict[Path, str] = {}
+    with opened(path, lost_links=lost_links) as contents:
+        bundle = Bundle(contents, lost_links=lost_links)
         resolved, floors = ResolvedBundle(bundle, Criteria()), defaultdict(list)
         for need in floor_needs(resolved):
             floors[need.binary.path].append(need)
-        folders = bundle.unread.keys() - bundle.subjects
+        subjects = [file for file in bundle.subjects if not (file in bundle.unread and os.path.isdir(file))]  # noqa: PTH112
+        folders = bundle.unread.keys() - subjects
         files = [_File(bundle.label(folder), "", {}, {}, bundle.unread[folder]) for folder in sorted(folders)]
-        for file in bundle.subjects:
+        for file in subjects:
             try:
                 files.append(_file(file, bundle, highest_floors(floors[file])))
             except OSError as error:
                 files.append(_File(bundle.label(file), "", {}, {}, reason_of(error)))
-        return files, reach_of(resolved, earlier)
+        labelled = {bundle.label(binary.path): binary for binary in bundle.binaries}
+        return files, reach_of(resolved, earlier), telemetry_in(labelled)
 
 
 def _file(path: Path, bundle: Bundle, floors: Mapping[str, str]) -> _File:
@@ -137,7 +168,13 @@ def _file(path: Path, bundle: Bundle, floors: Mapping[str, str]) -> _File:
     return _File(
         label,
         sha256_of(path),
-        {**values, "platform": f"{binary.format} {binary.arch}", "version": shown_version(binary), **floors},
+        {
+            **values,
+            "platform": f"{binary.format} {binary.arch}",
+            "version": shown_version(binary),
+            **floors,
+            "telemetry": binary.ort.telemetry_host,
+        },
         {
             "imports": [imported.name for imported in binary.imports if not imported.delayed],
             "delay_imports": [imported.name for imported in binary.imports if imported.delayed],
@@ -199,7 +236,9 @@ def _only_in(names: Collection[str], others: Collection[str]) -> list[str]:
 def _lines(file: Mapping[str, Any]) -> Iterator[str]:
     if file["state"] != "changed":
         facts = (
-            _shown(key, change["new"] or change["old"]) for key, change in file["changes"].items() if key not in FLOORS
+            _shown(key, change["new"] or change["old"])
+            for key, change in file["changes"].items()
+            if key not in (*FLOORS, "telemetry")
         )
         yield f"{file['state']} {file['path']}  ({', '.join(facts)})"
         return
@@ -210,6 +249,16 @@ def _lines(file: Mapping[str, Any]) -> Iterator[str]:
         else:
             text = "; ".join(f"{way} {listed(names, _MOST_NAMES_SHOWN)}" for way, names in change.items() if names)
         yield f"  {_TITLES.get(key, key)}: {text}"
+
+
+def _summary(files: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Name files that hold no machine code. Those of a rare kind, such as a licence among modules, come first."""
+    kinds = Counter(posixpath.splitext(file["path"])[1] for file in files)
+    paths = sorted(files, key=lambda file: kinds[posixpath.splitext(file["path"])[1]])
+    yield "Other files, which --json lists in full:"
+    for state in ("removed", "added", "changed"):
+        if names := [file["path"] for file in paths if file["state"] == state]:
+            yield f"  {state}: {listed(names, _MOST_NAMES_SHOWN)}"
 
 
 def _shown(key: str, value: object) -> str:

@@ -87,9 +87,13 @@ def lost_machines(old: Reach, new: Reach) -> Iterator[str]:
     # What only a new EP needs costs no machine, since the old EPs work without it.
     has_new_ep = any(now.eps - was.eps for _, was, now in _on_both(old, new))
     for need in new.requires if _on_both(old, new) or not old.platforms else ():
+        if need.operators and any(
+            (other.name, other.version) == (need.name, need.version) and not other.operators for other in new.requires
+        ):
+            continue  # every model needs that release anyway
         earlier = [other.version for other in old.requires if other.name == need.name]
         if (earlier or not (has_new_ep and need.kind in (VENDOR, DRIVER))) and (loss := _raised(need, earlier)):
-            yield loss
+            yield loss + (f", for the operators {listed(need.operators)}" if need.operators else "")
 
 
 def _raised(need: Requirement, earlier: Sequence[str | None]) -> str | None:

@@ -1,7 +1,7 @@
 """Separates the binaries of an application that concern ONNX Runtime from its neighbours, which are not judged."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -17,7 +17,12 @@ _STATIC_CORE = re.compile(r".*onnxruntime.*\.(a|lib)", re.IGNORECASE)
 
 
 def split_neighbours(
-    paths: Sequence[Path], applications: Sequence[Application], unread: dict[Path, str], *, is_neighbour: bool
+    paths: Sequence[Path],
+    applications: Sequence[Application],
+    unread: dict[Path, str],
+    leads_outside: Callable[[Path], bool],
+    *,
+    is_neighbour: bool,
 ) -> tuple[list[Path], list[Binary]]:
     """Return the files to read whole, and an outline of every other binary. One that has none goes into `unread`.
 
@@ -36,7 +41,9 @@ def split_neighbours(
                 judged.add(path)
             elif MAY_BE_CODE.fullmatch(name):
                 homes[path] = home
-    outlines = {path: outline for path in homes if (outline := read_outline(path, unread))}
+    # A link to a file inside would only repeat it. One to a program outside is to the machine's own, such as Python.
+    files = [path for path in homes if not path.is_symlink() or (_LIBRARY.fullmatch(path.name) and leads_outside(path))]
+    outlines = {path: outline for path in files if (outline := read_outline(path, unread))}
 
     own = {path for path in homes if ORT_NAME.search(path.name) or (path in outlines and outlines[path].exports)}
     shared = {folder for application in applications for folder in application.shared_folders}

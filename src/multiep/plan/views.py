@@ -1,6 +1,5 @@
 """Shows a plan as JSON and as text."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from multiep.model.declarations import InstalledSdk
 from multiep.model.host import Host
 from multiep.plan.build import Plan
 from multiep.plan.sources import unpinned_commit
+from multiep.util.shell import command_line
 
 
 def as_json(plan: Plan) -> dict[str, Any]:
@@ -82,6 +82,4 @@ def quoted(command: Sequence[str], host: Host) -> str:
     """Quote a command for pasting into the host's shell. multiep itself never runs a shell."""
     if host.os != "windows":
         return shlex.join(command)
-    return " ".join(
-        word if re.fullmatch(r"[\w./:=\\-]+", word) else '"' + word.replace('"', '""') + '"' for word in command
-    )
+    return command_line(command, "cmd")  # vcvars.bat sets up no other

@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -39,10 +39,11 @@ def short_digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:12]
 
 
-def walk_files(root: Path, unread: dict[Path, str] | None = None) -> list[Path]:
+def walk_files(root: Path, unread: dict[Path, str] | None = None, links: list[Path] | None = None) -> list[Path]:
     """Return the files and links below root, sorted. Links to folders are listed, not followed.
 
     A folder that cannot be read is an error, unless `unread` is there to take its path and the reason.
+    The links are also added to `links`.
     """
     found: list[Path] = []
     waiting = [root] if os.path.isdir(root) else []  # noqa: PTH112 (it does not raise)
@@ -56,6 +57,8 @@ def walk_files(root: Path, unread: dict[Path, str] | None = None) -> list[Path]:
             with os.scandir(f"{folder}{os.sep}.") as entries:
                 for entry in entries:
                     (waiting if entry.is_dir(follow_symlinks=False) else found).append(folder / entry.name)
+                    if links is not None and entry.is_symlink():
+                        links.append(folder / entry.name)
         except OSError as error:
             if unread is None:
                 raise UnreadableError(folder, error) from error
@@ -113,6 +116,32 @@ def atomic(destination: Path) -> Iterator[Path]:
         rename(scratch, destination)
     finally:
         remove(scratch)
+
+
+def check_output(
+    flag: str, path: Path, inputs: Iterable[Path] = (), is_own_kind: Callable[[Path], bool] | None = None
+) -> None:
+    """Refuse the place that an output flag names if it is one of the inputs, by any name, or is of another kind.
+
+    The output is a folder, unless `is_own_kind` is given to say which existing files it may replace.
+    """
+    fix = f"Choose another {flag}."
+    if is_own_kind and os.path.isdir(path):  # noqa: PTH112 (it does not raise)
+        raise UsageError(f"{flag} needs a file's name, and {path} is a folder.", fix)
+    for given in inputs:
+        with suppress(OSError):  # either may be absent
+            if path.samefile(given):
+                through = "" if path == given else f", under the name {path}"
+                raise UsageError(f"{flag} would overwrite the input {given}{through}.", fix)
+    if is_own_kind and os.path.isfile(path) and not is_own_kind(path):  # noqa: PTH113
+        raise UsageError(f"{flag} would overwrite {path}, which is not a file of the kind that it writes.", fix)
+    if is_own_kind and os.path.lexists(path):
+        return
+    nearest = next(filter(os.path.lexists, (path, *path.parents)), path)
+    if not os.path.isdir(nearest):  # noqa: PTH112
+        raise UsageError(f"{nearest} is not a folder.", fix)
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"{nearest} is not a folder that you can write to.", fix)
 
 
 def write_named_file(path: Path, text: str) -> None:

@@ -35,6 +35,7 @@ from multiep.stage.collect import add_license_texts, stage_artifacts
 from multiep.toolchain.manylinux import limits_of
 from multiep.util import console
 from multiep.util.errors import ToolError, UsageError
+from multiep.util.files import check_output
 from multiep.util.locks import locked
 from multiep.vendor.sources.installed import library_folders
 from multiep.workflows.output import Outcome, OutputRequest, write_output
@@ -128,6 +129,7 @@ def _sdk_libraries(plan: Plan) -> tuple[Path, ...]:
 def _refuse_misuse(plan: Plan, output: Path) -> None:
     if plan.blockers:
         raise UsageError("\n".join(plan.blockers), f"`multiep plan {plan.target.name}` prints the command on any host.")
+    check_output("--build-dir", plan.build_folder)
     if isinstance(plan.source, LocalTree):
         tree_version(plan.source.folder)
         for flag, folder in (("--build-dir", plan.build_folder), ("--out", output)):

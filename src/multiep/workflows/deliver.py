@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from multiep.acquire.cache import Cache
+from multiep.inspect.telemetry import Telemetry
 from multiep.inspect.unread import Unread
 from multiep.model.layout import Layout
 from multiep.model.payload import Payload
@@ -38,9 +39,11 @@ class Packaged:
     version: str | None = None
     name: str | None = None
     not_checked: Sequence[Unread] = ()  # what could not be read in the given folders, and so was left out
+    telemetry: Sequence[Telemetry] = ()
 
     def to_json(self) -> dict[str, Any]:
-        subject = {"name": self.name} if self.name else {"version": self.version}
+        core = {"version": self.version, "telemetry": list(map(asdict, self.telemetry))}
+        subject = {"name": self.name} if self.name else core
         paths = {"packages": list(map(str, self.packages)), "folders": list(map(str, self.folders))}
         unread = {"not_checked": list(map(asdict, self.not_checked))} if self.not_checked else {}
         return {"schema": 1, "ok": True, **subject, **paths, **unread}

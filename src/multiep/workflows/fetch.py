@@ -23,7 +23,7 @@ from multiep.pins.store import ORT, STACK, PinStore
 from multiep.plan.versions import Versions, of_stack
 from multiep.util import console
 from multiep.util.errors import CheckError, UsageError
-from multiep.util.files import remove
+from multiep.util.files import check_output, remove
 from multiep.vendor.gather import NeededLibrary, gather
 from multiep.vendor.place import place
 from multiep.vendor.spec import VendorSpec, make_vendor_spec, runtime_kinds
@@ -52,8 +52,7 @@ class FetchResult:
 def fetch(
     name: str, platform: Platform, eps: Sequence[str], out: Path, options: VendorOptions, pins: PinStore, cache: Cache
 ) -> FetchResult:
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is not a folder.", "Choose another --out.")
+    check_output("--out", out)
     spec, providers = _vendor_spec(name.strip().lower(), platform, eps, options, pins, cache)
     if carrier := _carrier(spec, pins):
         console.step(f"note: these are the libraries that {carrier.download.file_name} was linked against.")

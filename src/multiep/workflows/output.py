@@ -1,12 +1,13 @@
 """Fills a target's output folder, from binaries that `build` has compiled or `bundle` has unpacked."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from multiep.fit.gpu_code import check_pruning
+from multiep.inspect.telemetry import Telemetry
 from multiep.model.layout import Layout
 from multiep.model.manifest import encode_manifest
 from multiep.model.options.vendor import VendorOptions
@@ -51,6 +52,7 @@ class Outcome:
     smoke: SmokeResult | None = None
     log: Path | None = None
     index: Path | None = None  # with `--packs`
+    telemetry: Sequence[Telemetry] = ()
 
     def to_json(self) -> dict[str, Any]:
         paths = {"folder": self.folder, "manifest": self.manifest, "log": self.log, "index": self.index}
@@ -62,6 +64,7 @@ class Outcome:
             **{key: path and str(path) for key, path in paths.items()},
             "packages": list(map(str, self.packages)),
             "smoke": self.smoke and self.smoke.to_json(),
+            "telemetry": list(map(asdict, self.telemetry)),
         }
 
     def to_text(self) -> str:
@@ -113,4 +116,6 @@ def write_output(request: OutputRequest, ort: str, stage: Callable[[Layout], Pay
             placed, index = tuple(final.packages / package.name for package in packages), None
     checked.report_sizes()
     report_index(index)
-    return Outcome(final.target, ort, final.root, final.manifest, placed, checked.smoke, index=index)
+    return Outcome(
+        final.target, ort, final.root, final.manifest, placed, checked.smoke, index=index, telemetry=checked.telemetry
+    )

@@ -20,6 +20,7 @@ from multiep.stage.folder_contents import FolderContents, examine
 from multiep.stage.plugins import add_plugins, require_fitting_core
 from multiep.util import console
 from multiep.util.errors import ToolError, UsageError
+from multiep.util.files import check_output
 from multiep.util.scratch import scratch_folder
 from multiep.workflows.deliver import Delivery, Packaged, deliver
 from multiep.workflows.packs.check import check_packs
@@ -80,6 +81,8 @@ def package_folders(
         payloads = [payload for checked in checks for payload in checked.payloads]
         if kinds:  # so that a platform without vendor libraries joins the others in a package for several
             payloads = [replace(payload, variant="with-vendor") for payload in payloads]
+        for payload in () if delivery.formats else payloads:  # each becomes a folder, in place of the one that is there
+            check_output("--out", delivery.out / payload.name, folders)
         is_split = delivery.options.packs
         packaged = write_packs(checks[0], delivery.out, delivery) if is_split else deliver(payloads, delivery)
     for checked in checks:
@@ -88,7 +91,8 @@ def package_folders(
     unread = sorted({item for contents in found for item in contents.unread})
     if unread:
         console.warn("\n".join(["what could not be read was left out.", *unread_lines(unread)]))
-    return replace(packaged, version=versions[0], not_checked=unread)
+    telemetry = [core for checked in checks for core in checked.telemetry]
+    return replace(packaged, version=versions[0], not_checked=unread, telemetry=telemetry)
 
 
 def _check(folders: Sequence[Path], targets: Sequence[Target], has_shared_package: bool) -> None:

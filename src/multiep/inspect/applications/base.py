@@ -56,6 +56,11 @@ class Package:
     def title(self) -> str:
         return f"{self.name} {self.version}".strip()
 
+    @property
+    def pin(self) -> str:
+        """Return the requirement that installs this very release."""
+        return f"{self.name}=={self.version}" if self.version else self.name
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Application:

@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from multiep.inspect.applications.base import Application, Package, Tree, read_text
+from multiep.util.shell import command_line, shell_of
 
 MODULE = r"onnxruntime_pybind11_state\..*(so|pyd)"
 _RECORDED_LIBRARY = re.compile(
@@ -59,6 +60,13 @@ def _environment(tree: Tree, site: Path, metadata: list[Path]) -> Application:
         packages=packages,
         is_installed=(prefix / "pyvenv.cfg").is_file(),
     )
+
+
+def pip_command(action: str, requirements: Sequence[str], library: Path) -> str:
+    """Write a command for the environment that holds a library, in its system's shell. Names come from its files."""
+    shell = shell_of("windows" if library.suffix.lower() in (".dll", ".pyd", ".exe") else None)
+    no_flags = ["--"] if any(name.startswith("-") for name in requirements) else []
+    return f"`pip {action} {command_line([*no_flags, *requirements], shell)}`"
 
 
 def vendored_folders(tree: Tree) -> list[Path]:

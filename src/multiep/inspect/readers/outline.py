@@ -34,7 +34,7 @@ def read_outline(path: Path, unread: dict[Path, str] | None = None) -> Binary | 
     A file that is damaged or cannot be read gives None too, and goes into `unread` with the reason.
     """
     try:
-        if path.is_symlink() or not path.is_file():
+        if not path.is_file():
             return None
         with path.open("rb") as file:
             start = file.read(6)

@@ -1,5 +1,6 @@
 """Checks that ONNX Runtime is where its kind of application can load it, and is built for that system."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -76,7 +77,8 @@ def packed_libraries(resolved: ResolvedBundle) -> Iterator[Finding]:
     message += "none of the libraries that lay beside it."
     folder = bundle.label(first.path).partition("!/")[2].rpartition("node_modules/")[2].split("/")
     package = "/".join(folder[: 2 if folder[0].startswith("@") else 1])
-    fix = f'Leave the package unpacked: `"asarUnpack": ["**/{package}/**"]` for electron-builder, '
+    pattern = json.dumps(f"**/{package}/**", ensure_ascii=False)
+    fix = f'Leave the package unpacked: `"asarUnpack": [{pattern}]` for electron-builder, '
     fix += "or `--unpack-dir` for asar."
     paths = [*(binary.path for binary in stuck), *(link.absent_path for link in cut_off)]
     finding = resolved.finding("packed-in-asar", first, message, fix, *paths)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from multiep.inspect.applications.base import Package
+from multiep.inspect.applications.python import pip_command
 from multiep.inspect.findings import Finding, listed
 from multiep.inspect.loader import Link
 from multiep.inspect.on_demand import operator_table_of
@@ -16,7 +17,7 @@ from multiep.util.library_names import split_name
 
 # What goes wrong in the same way for a whole vendor runtime has one cause.
 _ONCE_A_RUNTIME = ("missing-vendor-runtime", "wrong-major-version")
-_HOMEBREW = re.compile(r"/(?:usr/local|opt/homebrew)/opt/([\w@.+-]+)/")
+_HOMEBREW = re.compile(r"/(?:usr/local|opt/homebrew)/opt/(\w[\w@.+-]*)/")  # a formula's name needs no quotes
 
 
 def unresolved_imports(resolved: ResolvedBundle) -> Iterator[Finding]:
@@ -121,12 +122,12 @@ def _wording(code: str, link: Link, other: Path | None, resolved: ResolvedBundle
     if supplier and not runtime and resolved.bundle.libcs_for(importer) and importer.os != "android":
         return f"{need}, which this system does not have.", f"Install the system's package that has {name}."
     if owner := _installer_of(link, resolved):
-        fix = f"Run `pip install --force-reinstall --no-deps {owner.name}=={owner.version}`."
+        fix = f"Run {pip_command('install --force-reinstall --no-deps', [owner.pin], importer.path)}."
         return f"{need}, which {owner.title} installed and which is gone.", fix
     if uninstalled := uninstalled_requirement(link, resolved.bundle):
         owner, requirement = uninstalled
         message = f"{need}. {owner.title} asks for {requirement}, which is not installed."
-        return message, f'Run `pip install "{requirement}"`.'
+        return message, f"Run {pip_command('install', [requirement], importer.path)}."
     if importer.format == "macho" and link.wanted.name.startswith("/"):
         fix = _search_fix(link, None)
         if formula := _HOMEBREW.match(link.wanted.name):

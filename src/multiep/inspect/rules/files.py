@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from multiep.inspect.facts import ANY_ARCH, Binary
 from multiep.inspect.findings import Finding
+from multiep.inspect.links import LINK_TO
 from multiep.inspect.resolved import ResolvedBundle
 from multiep.inspect.suppliers import DRIVER, supplier_of
 from multiep.util.errors import GIVE_ACCESS
@@ -32,6 +33,8 @@ def unread_files(resolved: ResolvedBundle) -> Iterator[Finding]:
 def _fix_for(reason: str) -> str:
     if reason == os.strerror(errno.EACCES).lower():
         return GIVE_ACCESS
+    if reason.startswith(LINK_TO):
+        return "If the application needs what it leads to, ship that in the link's place."
     return "Copy or download it again, with a tool that keeps links and large files."
 
 
@@ -95,3 +98,7 @@ def external_links(resolved: ResolvedBundle) -> Iterator[Finding]:
     for path, target in resolved.external_links.items():
         message = f"{path.name} is a link to {target}, which is outside the bundle."
         yield resolved.finding("external-link", path, message, "Ship the file itself.")
+    for link, target in resolved.bundle.linked.targets.items():
+        if any(binary.path.is_relative_to(link) for binary in resolved.bundle.binaries):
+            message = f"{link.name} is a link to the folder {target}, which is outside the bundle."
+            yield resolved.finding("external-link", link, message, "Ship the folder itself.")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from multiep.inspect.applications.base import Application
+from multiep.inspect.applications.python import pip_command
 from multiep.inspect.conflicts import Overlap
 from multiep.inspect.facts import Binary
 from multiep.inspect.findings import Finding, listed
@@ -23,8 +24,8 @@ def overwritten_distributions(resolved: ResolvedBundle) -> Iterator[Finding]:
         message += f"The files of {winner.title} won" if winner else f"{first.path.name} is that of neither"
         # The one with the most libraries has an EP that the others lack.
         kept = max(overlap.packages, key=lambda package: (len(package.libraries or ()), package is winner))
-        fix = f"Run `pip uninstall -y {' '.join(names)}`, "
-        fix += f"then install only one: `pip install {kept.name}=={kept.version}`."
+        fix = f"Run {pip_command('uninstall -y', names, first.path)}, "
+        fix += f"then install only one: {pip_command('install', [kept.pin], first.path)}."
         if first.is_ort_library and (left := _left_over(overlap, resolved)):
             message += f", and their core was not built for the other's {listed(binary.path.name for binary in left)}."
             blamed = {path for package in overlap.packages for path in package.libraries or ()}
@@ -48,7 +49,7 @@ def removed_modules(resolved: ResolvedBundle) -> Iterator[Finding]:
         for path in (path for path in package.libraries or () if path.name.startswith("onnxruntime_pybind11_state.")):
             if path.is_relative_to(bundle.root) and path not in bundle.tree.named("onnxruntime_pybind11_state.*"):
                 message = f"{package.title} is installed, but its {path.name} is gone, as after removing a second one."
-                fix = f"Run `pip install --force-reinstall --no-deps {package.name}=={package.version}`."
+                fix = f"Run {pip_command('install --force-reinstall --no-deps', [package.pin], path)}."
                 yield resolved.finding("missing-core", path, message, fix)
 
 
@@ -92,7 +93,8 @@ def unfitting_vendor_wheels(resolved: ResolvedBundle) -> Iterator[Finding]:
         extra = next(
             (package for package in application.owners_of(importer.path) if runtime.pin in package.extras), None
         )
-        fix = f'Run `pip install "{extra.name}[{runtime.pin}]"`' if extra else f"Install the rest of {title}"
+        command = extra and pip_command("install", [f"{extra.name}[{runtime.pin}]"], importer.path)
+        fix = f"Run {command}" if command else f"Install the rest of {title}"
         fix += f", or use a build of ONNX Runtime for {runtime.name} {others[-1]}" if others else ""
         yield resolved.finding(
             "vendor-wheel-mismatch", importer, message, f"{fix}. Else the machine must have {title}."

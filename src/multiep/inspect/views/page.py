@@ -49,6 +49,21 @@ def report_page(inspection: Results) -> str:
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
+def may_replace(file: Path, audited: Path) -> bool:
+    """Tell whether the page may take this file's place: an earlier report's, or a web page's that is not audited."""
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(1000)
+    except OSError:
+        return False
+    if _HEAD.encode() in head:
+        return True
+    if file.is_relative_to(audited) or file.resolve().is_relative_to(audited.resolve()):
+        return not head  # as `mktemp` or a shell's `>` leaves it
+    is_text = b"\0" not in head and file.resolve().suffix.lower() in (".html", ".htm")
+    return not head or is_text or bool(re.match(rb"\s*<(!doctype )?html", head, re.IGNORECASE))
+
+
 def _section(title: str, parts: Iterable[Markup]) -> list[Markup]:
     content = list(parts)
     return [tag("section", tag("h2", title), content)] if content else []

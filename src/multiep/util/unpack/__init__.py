@@ -60,14 +60,17 @@ def _suffix_by_content(file: Path) -> str:
     return ""
 
 
-def unpack(archive: Path, folder: Path, wanted: Wanted = lambda name: True, *, budget: Budget | None = None) -> None:
+def unpack(
+    archive: Path, folder: Path, wanted: Wanted = lambda name: True, *, budget: Budget | None = None
+) -> dict[Path, str]:
+    """Return the links that were left out because they lead outside the archive, with their targets."""
     if archive.exists() and not archive.is_file():  # opening a FIFO would wait for ever
         raise UsageError(f"{archive} is not a regular file.", "Save the archive to a file, and name that.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         into = Destination(archive, folder, wanted, budget or Budget())
         (format_of(archive.name) or TAR).read(archive, into)
-        into.make_links()
+        return into.make_links()
     except (*_BAD_DATA, OSError) as error:
         number = error.errno if isinstance(error, OSError) else None
         if number in (errno.ENOSPC, errno.EDQUOT):

@@ -82,12 +82,18 @@ class Destination:
         elif not original.exists() and self.wanted(original_name.removeprefix("./")):
             raise ValueError(f"its entry '{name}' is a link to '{original_name}', which it lacks")
 
-    def make_links(self) -> None:
-        """Create the links. One that leads outside is left out, or left dangling if it has a library's name."""
+    def make_links(self) -> dict[Path, str]:
+        """Create the links, and return those that lead outside, with their targets.
+
+        Such a link is left out, or left dangling if it has a library's name.
+        """
+        outward = {}
         refused = []
         for path, stated in self.links.items():
             target = self._target(path, stated)
             is_library = ".so" in path.suffixes or path.suffix == ".dylib"
+            if target == _NOWHERE and not is_library:
+                outward[path] = stated
             if not self._holds(path.parent) or path.is_dir() or (target == _NOWHERE and not is_library):
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,6 +107,8 @@ class Destination:
         # A later link may have changed where an earlier one leads.
         for path in [link for link in self.links if self._holds(link.parent) and not self._holds(link)]:
             path.unlink(missing_ok=True)
+            outward[path] = self.links[path]
+        return outward
 
     def _target(self, link: Path, stated: str) -> str:
         """Return where a link is to lead. In a system's root folder, an absolute target starts from that folder."""

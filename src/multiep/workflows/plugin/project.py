@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from multiep.smoke.model import MUL
 from multiep.util.errors import UsageError
-from multiep.util.files import rename, walk_files
+from multiep.util.files import check_output, rename, walk_files
 from multiep.util.scratch import scratch_folder
 from multiep.util.tomlfile import Table, read_toml
 
@@ -52,8 +52,7 @@ def create_project(name: str, parent: Path) -> Created:
     folder, ep_name = parent / given, f"{name.title().replace('_', '')}ExecutionProvider"
     if os.path.lexists(folder):
         raise UsageError(f"{folder} exists already.", "Choose another name, or another --out.")
-    if not next(above for above in (parent, *parent.parents) if above.exists()).is_dir():
-        raise UsageError(f"{parent} is not a folder.", "Choose another --out.")
+    check_output("--out", parent)
     values = {"name": name, "ep_name": ep_name, "ep_name_lower": ep_name.lower()}
     files = {".gitignore": b"/build/\n", "mul.onnx": MUL.encoded()}
     for template in walk_files(_TEMPLATES):
