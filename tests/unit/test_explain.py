@@ -1,13 +1,15 @@
 import gzip
 import json
+import random
 import re
+import shutil
 import sys
 import textwrap
 import tracemalloc
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, run
+from helpers import ROOT, run, write_files
 
 from multiep import api
 from multiep.explain import logtext
@@ -200,5 +202,58 @@ def test_what_is_not_a_log(cli):
         assert said in result.err
 
 
-def test_any_bytes_are_read_and_none_reaches_the_terminal_raw():
-    assert explained(bytes(range(256)) * 9).to_text().replace("\n", "").isprintable()
+def packed(kind):
+    write_files("logs", {"build.log": KILLED})
+    return Path(shutil.make_archive("logs", kind, "logs")).read_bytes()
+
+
+NOISE = random.Random(0).randbytes(4000)
+MESSAGES = KILLED.encode() * 1000  # a library is full of such text
+NOT_LOGS = {
+    "program": lambda: Path(sys.executable).read_bytes(),
+    "dll": lambda: b"MZ\x90\0" + MESSAGES,
+    "dylib": lambda: b"\xcf\xfa\xed\xfe" + MESSAGES,
+    "static library": lambda: b"!<arch>\n" + MESSAGES,
+    "pdb": lambda: b"Microsoft C/C++ MSF 7.00\r\n\x1aDS" + MESSAGES,
+    "crash dump": lambda: b"MDMP\x93\xa7" + MESSAGES,
+    "model": lambda: b"\x08\x0a\x12\x07pytorch\x1a\x032.4" + NOISE,
+    "later volume of an archive": lambda: NOISE + KILLED.encode(),
+    "zip": lambda: packed("zip"),
+    "tar": lambda: packed("tar"),
+    "gzip": lambda: gzip.compress(MESSAGES, compresslevel=0),
+    "xz": lambda: packed("xztar"),
+    "bzip2": lambda: packed("bztar"),
+}
+
+
+@pytest.mark.parametrize("kind", NOT_LOGS)
+def test_a_binary_or_an_archive_is_sent_to_inspect_whatever_its_name(cli, kind):
+    for name in ("onnxruntime.dll", "build.log", "app.zip"):
+        Path(name).write_bytes(NOT_LOGS[kind]())
+        result = cli("explain", name)
+        assert (result.code, "multiep inspect" in result.err, result.out) == (2, True, "")
+
+
+def test_a_binary_on_standard_input_is_sent_to_inspect():
+    with Path(sys.executable).open("rb") as program:
+        done = run(sys.executable, "-m", "multiep", "explain", "-", stdin=program)
+    assert (done.returncode, "multiep inspect" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        b"\0" * 300_000,  # truncated while it was open
+        b"the model starts with these bytes:\n" + NOISE,
+        b"MZ-build started\n",
+        "Указанный модуль отсутствует.\r\n".encode("utf-16-le") * 50,
+        b"\x1b[31m\a|\b/\b-\b\x1b[0m\r" * 50,
+    ],
+    ids=["NULs", "quoted data", "MZ", "UTF-16 without a mark", "terminal"],
+)
+def test_a_log_with_odd_bytes_is_still_a_log(before):
+    assert [code for code, _ in found(before + b"\n" + KILLED.encode())] == ["out-of-memory"]
+
+
+def test_no_byte_of_a_log_reaches_the_terminal_raw():
+    assert explained(b"the program printed:\n" + bytes(range(256)) * 9).to_text().replace("\n", "").isprintable()

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import IO
 
 from multiep.explain.application import Fit, best_fit
-from multiep.explain.logtext import blocks_of, encoding_named
+from multiep.explain.logtext import blocks_of, encoding_named, not_a_log
 from multiep.explain.products import with_products
 from multiep.explain.report import Cause, Evidence, Explanation
 from multiep.explain.scan import Scan, Sighting
@@ -33,7 +33,7 @@ def explain_log(path: Path, context: Context) -> Explanation:
     if path.is_dir():
         raise UsageError(f"{path} is a folder.", "Name the log first. A build keeps its logs in `logs` in its folder.")
     if is_archive(path) or path.suffix in (".gz", ".xz", ".bz2", ".zst"):
-        raise UsageError(f"{path} is compressed.", "Unpack it and name the log inside, or pipe that to `explain -`.")
+        raise not_a_log(str(path), is_packed=True)
     try:
         with path.open("rb") as stream:
             return explain_stream(stream, str(path), context)
@@ -42,7 +42,7 @@ def explain_log(path: Path, context: Context) -> Explanation:
 
 
 def explain_stream(stream: IO[bytes], name: str, context: Context) -> Explanation:
-    scan = Scan(blocks_of(stream, encoding_named(context.encoding)))
+    scan = Scan(blocks_of(stream, name, encoding_named(context.encoding)))
     if scan.is_empty:
         raise UsageError(f"{name} is empty.", "Capture standard error too, such as with: COMMAND > build.log 2>&1")
     roots = _root_first(scan.sightings)

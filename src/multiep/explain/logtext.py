@@ -5,9 +5,10 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO
 
-from webencodings import Encoding, iter_decode, lookup
+from webencodings import Encoding, decode, iter_decode, lookup
 
 from multiep.util.console import printable
 from multiep.util.errors import UsageError
@@ -17,6 +18,20 @@ _OVERLAP = 2000  # longer than any match, so that none is lost between two block
 _WIDTH = 240
 # Colours, cursor moves, and the links that GCC makes to its manual.
 _ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\a\x1b\n]{0,500}(?:\a|\x1b\\)|\([A-Z])")
+# How the formats start that may hold so much plain text that it hides what they are.
+_PACKED = re.compile(
+    rb"PK(\x03\x04|\x05\x06)|7z\xbc\xaf|Rar!\x1a|MSCF\0|\x1f\x8b|\xfd7zXZ|BZh\d1AY&SY|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18"
+    rb"|.{257}ustar(  )?\0",
+    re.DOTALL,
+)
+_BINARY = re.compile(
+    rb"MZ.{0,62}\0|\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe|!<(arch|thin)>\n|\0asm|dex\n0|MDMP\x93"
+    rb"|Microsoft C/C\+\+ MSF|ElfFile\0|\xd0\xcf\x11\xe0|SQLite format 3\0"
+    rb"|%PDF-|\x89PNG|\xff\xd8\xff|GGUF.\0|....ORTM",
+    re.DOTALL,
+)
+_CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")  # no terminal's output has these
+_FIRST_LINE = re.compile(r"\s*[^\x01-\x06\x0e-\x1a\x1c-\x1f\n]{16,}\n")
 
 
 @dataclass(frozen=True)
@@ -57,13 +72,37 @@ def encoding_named(name: str) -> Encoding:
         raise UsageError(f"{name!r} is not an encoding that multiep can read.", fix) from error
 
 
-def blocks_of(stream: IO[bytes], encoding: Encoding) -> Iterator[Block]:
+def not_a_log(name: str, *, is_packed: bool) -> UsageError:
+    audit = "`multiep inspect PATH` audits a library, an application or a package."
+    if is_packed:
+        fix = "If it holds a log, unpack it and name that, or pipe it to `explain -`."
+        return UsageError(f"{name} is an archive or a compressed file, and not a log.", f"{fix} {audit}")
+    return UsageError(
+        f"{name} is binary data, and not a log.", f"Name the text that the failing program printed. {audit}"
+    )
+
+
+def _require_text(head: bytes, name: str, encoding: Encoding) -> None:
+    """Refuse what is no log. NULs prove nothing, and a log may quote some binary data after its first line."""
+    if _PACKED.match(head):
+        raise not_a_log(name, is_packed=True)
+    text = decode(head, encoding)[0].replace("\0", "")
+    controls = _CONTROL.findall(text)
+    # They are 10% of random bytes. UTF-16 without its mark has many too, but of few kinds: one for each alphabet.
+    is_data = len(controls) > 0.03 * len(text) and len(set(controls)) > 5 and not _FIRST_LINE.match(text)
+    if is_data or _BINARY.match(head):
+        raise not_a_log(name, is_packed=False)
+
+
+def blocks_of(stream: IO[bytes], name: str, encoding: Encoding) -> Iterator[Block]:
     """Yield the log's text. A byte order mark takes precedence over `encoding`."""
     # Each chunk runs on to the end of its line, so that only a huge line is ever cut.
     chunks = iter(lambda: stream.read(BLOCK) + stream.readline(BLOCK), b"")
+    head = next(chunks, b"")
+    _require_text(head, name, encoding)
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     carried, line = "", 1
-    for fresh in iter_decode(chunks, encoding)[0]:
+    for fresh in iter_decode(chain([head], chunks), encoding)[0]:
         # ONNX Runtime's logger leaves NULs between its letters on Windows, and a web page leaves no-break spaces.
         text = carried + _ESCAPES.sub("", newlines.decode(fresh.replace("\0", "").replace("\xa0", " ")))
         yield Block(text, line)
