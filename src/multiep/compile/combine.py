@@ -16,7 +16,7 @@ from multiep.plan.build import Plan
 from multiep.plan.combine import Combination, can_combine, shaping_option
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError
-from multiep.util.files import remove
+from multiep.util.files import remove, rename
 from multiep.util.scratch import scratch_folder
 
 # A folder of its own, since the bridge that upstream compiles has the name of the published one.
@@ -64,7 +64,7 @@ def take_published(
         folder = unpack_matching(package.download, package.folder, wanted, scratch, cache)
         require_same_interface(_core_in(plan.binary_folder, platform), _core_in(folder, platform), combination)
         remove(plan.binary_folder / _FOLDER)
-        folder.rename(plan.binary_folder / _FOLDER)
+        rename(folder, plan.binary_folder / _FOLDER)
     return [replace(rule, pattern=f"{_FOLDER}/{rule.pattern}") if rule.pattern in names else rule for rule in rules]
 
 

@@ -15,7 +15,7 @@ from multiep.plan.static import STATIC_RUNTIME_FLAG
 from multiep.toolchain.sysroot import OLD_RUNTIME
 from multiep.util import console
 from multiep.util.errors import ToolError
-from multiep.util.files import link_or_copy
+from multiep.util.files import link_or_copy, rename
 from multiep.util.scratch import scratch_folder
 
 # A folder of its own: on Windows the import library has the same name.
@@ -68,7 +68,7 @@ def merge(line: LinkLine, binary_format: BinaryFormat, archive: Path) -> None:
             link_or_copy(path, scratch / name)
         command, script = _command(line.archiver, binary_format, names, archive.name)
         _run(command, script, scratch)
-        (scratch / archive.name).replace(archive)
+        rename(scratch / archive.name, archive)
 
 
 def _command(archiver: str, binary_format: BinaryFormat, names: Sequence[str], output: str) -> tuple[list[str], str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from multiep.util.errors import UsageError
-from multiep.util.files import remove
+from multiep.util.files import remove, rename
 from multiep.util.locks import in_use, locked_if_free, stamp_of
 from multiep.util.scratch import remove_abandoned
 from multiep.workflows.cache.inventory import AREAS, CCACHE, KEPT, Entry, Inventory, amount, inventory, last_use, row
@@ -122,7 +122,7 @@ def _delete(root: Path, entry: Entry) -> None:
     doomed = entry.path.with_name(f".{entry.path.name}.partial")
     if entry.path.is_dir() and entry.area != CCACHE and entry.path.suffix != ".partial":
         remove(doomed)
-        remove(entry.path.rename(doomed))
+        remove(rename(entry.path, doomed))
     else:
         remove(entry.path)
     remove(stamp_of(root, entry.path))

@@ -13,6 +13,7 @@ from multiep.model.host import Host
 from multiep.plugin.library import read_plugin
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError, UsageError
+from multiep.util.files import rename
 from multiep.util.scratch import scratch_folder
 from multiep.workflows.plugin.project import FILE_NAME, Project
 
@@ -85,7 +86,7 @@ class Job:
             linking = ("-shared", *soname, *_LINK_FLAGS[self.platform.format], *self.project.link_flags)
             self._call(_CXX if _CXX in self.compilers else _C, "-o", str(linked), *objects, *linking)
             self._verify(linked)
-            linked.replace(library)
+            rename(linked, library)
         return library
 
     def _call(self, language: str, *arguments: str) -> None:
