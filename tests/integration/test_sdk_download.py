@@ -90,6 +90,7 @@ def test_every_changed_archive_is_named_and_none_is_kept(origin):
 def test_only_the_rows_that_a_target_needs_are_taken():
     requested = {name for part in api.plan("win-x64-cuda-dml").parts for name in part.archives}
     rows = ("onnx", "cutlass", "directx_headers", "microsoft_wil", "a_new_one", "dawn", "coremltools", "protoc_win64")
+    rows += ("cpp_client_telemetry", "curl", "mbedtls")
     assert tuple(name for name in rows if mirror.is_needed(name, requested)) == rows[:5]
 
 

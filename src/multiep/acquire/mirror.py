@@ -17,6 +17,7 @@ _ON_REQUEST = re.compile(
     r"protoc_.*|microsoft_wil|directx_headers|cutlass|cudnn_frontend|kleidiai.*|coremltools|fp16|psimd"
     r"|cxxopts|dlpack|fxdiv|google(_benchmark|test|xnnpack)|mimalloc|onnx_tensorrt|pthreadpool|pybind11|tensorboard"
     r"|extensions|composable_kernel|dawn|duktape|neural_speed|vulkan_headers"
+    r"|cpp_client_telemetry|curl|mbedtls"  # for telemetry, which is always turned off
 )
 
 
