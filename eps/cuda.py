@@ -14,12 +14,13 @@ from multiep.declare import (
     RunTimeLoad,
     Sdk,
     Switch,
+    UsageError,
     VendorRuntime,
     cuda_compiler_limit,
     cuda_version,
     version_from,
 )
-from multiep.nvidia.archs import architectures, count_of
+from multiep.nvidia.archs import architectures, count_of, has_families
 from multiep.nvidia.driver import EAGER_DRIVER
 from multiep.nvidia.sdks import BASIC_HEADERS
 from multiep.toolchain.windows import asks_for_msbuild
@@ -39,11 +40,16 @@ _HEAVY = r"flash_attention|lean_attention|cutlass_fmha|xqa|moe_gemm|fpA_intB"
 
 
 def flatten_cudnn(header: Path) -> Mapping[str, Path]:
-    """Map the Windows installer's include/12.8 and lib/12.8/x64 to the folders in which upstream looks."""
+    """Map the Windows installer's include/12.8, lib/12.8/x64 and bin/12.8 to the folders in which upstream looks."""
     flavour = header.parent.name
     if not flavour[:1].isdigit():
         return {}
-    return {"include": header.parent, "lib/x64": header.parents[2] / "lib" / flavour / "x64"}
+    top = header.parents[2]
+    # Upstream does not configure a wheel without this DLL, whose name gives it the version.
+    dlls = {
+        f"bin/{dll.name}": dll for each in ("", "x64") for dll in (top / "bin" / flavour / each).glob("cudnn64_*.dll")
+    }
+    return {"include": header.parent, "lib/x64": top / "lib" / flavour / "x64", **dlls}
 
 
 CUDNN = Sdk(
@@ -99,7 +105,10 @@ def clash_with_glibc(context: BuildContext) -> Iterator[Problem]:
         message = (
             f"The CUDA toolkit at {toolkit.folder} does not compile with glibc {first} or later, and this is {glibc}."
         )
-        fix = "Add --sdk cuda=fetch: multiep adapts the toolkit that it fetches. If that is a fetched one, delete it."
+        fix = (
+            "Add --sdk cuda=fetch --accept-license nvidia: multiep adapts the toolkit that it fetches. "
+            "If that is a fetched one, delete it."
+        )
         yield Problem("sdk-version", message, fix)
 
 
@@ -117,7 +126,11 @@ def choose_architectures(context: BuildContext, version: str) -> tuple[list[str]
     """Return CMake's list. CUDA 12.9's headers take `long` for 64 bits, which fails on Windows from SM 100 on."""
     options, platform = context.options, context.target.platform
     given = options.cuda_archs or DEFAULT_ARCHS[platform.name]
-    archs = architectures(given, version, gpus=context.host.gpus, ptx=options.ptx, strict=bool(options.cuda_archs))
+    release, gpus = context.pin.release, context.host.gpus
+    archs = architectures(given, version, release, gpus=gpus, ptx=options.ptx, strict=bool(options.cuda_archs))
+    if any("f" in arch for arch in archs) and not (has_families(release) or options.source or options.ref):
+        message = f"ONNX Runtime {context.pin.version} does not know the f of a family of architectures."
+        raise UsageError(message, "Write plain numbers in --cuda-archs, or choose a later --ort.")
     older = [arch for arch in archs if numbers(arch)[0] < 100]
     if older == archs or platform.os != "windows" or numbers(version)[:2] != (12, 9):
         return archs, ()
@@ -132,7 +145,7 @@ def choose_architectures(context: BuildContext, version: str) -> tuple[list[str]
 def known_traps(context: BuildContext, archs: Sequence[str], minimal: bool) -> Iterator[Problem]:
     """Warn of failures known from upstream's files and reports. None was reproduced, so none refuses a build."""
     release, os, contrib = context.pin.release[:2], context.target.platform.os, context.options.contrib_ops
-    sms = {numbers(arch)[0] for arch in archs}
+    sms = {numbers(arch)[0] for arch in archs if not arch.endswith("-virtual")}  # upstream does not count PTX
     traps = {
         ("The minimal CUDA provider is reported not to compile before 1.21.", "Choose a later --ort."): (
             minimal and release < (1, 21)

@@ -23,10 +23,11 @@ _PROTOC = {"windows": "protoc_win64", "macos": "protoc_mac_universal"}
 
 
 def contribute(context: BuildContext) -> Contribution:
+    level = 27 if "nnapi" in context.target.eps else 24  # NNAPI came with 27, and upstream's own packages are for 24
     return Contribution(
         flags=(
             *("--cmake_generator", "Ninja"),
-            *("--android", "--android_abi", "arm64-v8a", "--android_api", "27"),
+            *("--android", "--android_abi", "arm64-v8a", "--android_api", str(level)),
             *("--android_sdk_path", context.sdk(ANDROID_SDK).folder),
             *("--android_ndk_path", context.sdk(NDK).folder),
         ),

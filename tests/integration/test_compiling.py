@@ -5,11 +5,12 @@ import re
 import shutil
 import socket
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import as_toml, build_tool, need_linux_x64, ok, write_ort_pin, zipped
-from real_packages import CACHE, conda_tools
+from helpers import ROOT, as_toml, build_tool, need_linux_x64, ok, write_files, write_ort_pin, zipped
+from real_packages import CACHE, archive, conda_tools
 
 from multiep import api
 from multiep.acquire.cache import Cache
@@ -19,11 +20,14 @@ from multiep.compile.build_state import load_state
 from multiep.compile.planner import Planner
 from multiep.compile.pool import limit_heavy_files
 from multiep.compile.recovery import compile_with_recovery
+from multiep.model.declarations import InstalledSdk
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
+from multiep.plan import acceleration
 from multiep.toolchain.gcc import identify
 from multiep.util.errors import ToolError
 from multiep.util.paths import cache_root
+from multiep.util.unpack import unpack
 
 pytestmark = pytest.mark.network
 
@@ -211,3 +215,99 @@ def test_heavy_files_wait_for_each_other_and_the_rest_do_not():
         limit_heavy_files(rules, "flash", at_once)
     assert rules.read_text().count("pool") == 4
     ok(build_tool("ninja"), "-j2")
+
+
+@pytest.fixture
+def under_sccache(project, monkeypatch):
+    """As `project`, with the measures and the real server of a Windows host. The launcher is a script around it."""
+    unpack(archive("sccache-linux"), Path("wheel"))
+    (real,) = Path("wheel").rglob("scripts/sccache")
+    choose = acceleration.acceleration_of
+
+    def compile_(files, script):
+        home = Path("tool").absolute()
+        write_files(home, {"sccache.exe": f'#!/bin/sh\n{script}\nexec "{home}/sccache" "$@"'})
+        for program in (home / "sccache.exe", shutil.copyfile(real, home / "sccache")):
+            program.chmod(0o755)
+        facts = {"os": "windows", "sdks": {"sccache": InstalledSdk(str(home))}}
+
+        def as_on_windows(context, *more, **named):
+            return choose(replace(context, host=replace(context.host, **facts)), *more, **named)
+
+        monkeypatch.setattr("multiep.plan.build.acceleration_of", as_on_windows)
+        return project(files)
+
+    return compile_
+
+
+def test_a_build_goes_on_when_sccache_does_not_start(under_sccache, capsys):
+    plan, log = under_sccache(sources("a", "b", "c"), "exit 1")
+    assert "sccache failed" in capsys.readouterr().err
+    assert (compiled(log), plan.speed.compiler_cache) == (["batch.cc"], None)
+
+
+def test_a_link_that_lacks_symbols_under_sccache_is_tried_once_without_it(under_sccache, capsys):
+    more = """target_compile_definitions(part PRIVATE WANTED)
+        target_link_libraries(part -Wl,--no-undefined)
+        set_target_properties(unused PROPERTIES EXCLUDE_FROM_ALL ON)"""
+    files = {"f0": 'int a(); extern "C" int f0() { return a(); }', "a": "#ifdef WANTED\nint a() { return 1; }\n#endif"}
+    loses_a_define = 'case "$*" in *-DWANTED*) set -- "$@" -UWANTED;; esac'
+    plan, _ = under_sccache(files | {"more.cmake": more}, loses_a_define)
+    assert "without sccache and batches" in capsys.readouterr().err
+    assert (plan.binary_folder / "libpart.so").is_file()
+    assert len(list(plan.build_folder.glob("logs/*"))) == 2
+
+
+def test_objects_from_a_launcher_that_is_no_longer_used_are_compiled_again(project):
+    """This is how a build folder loses the CUDA objects that sccache made."""
+    spoiler = Path(write_files("tool", {"spoil": '#!/bin/sh\nexec "$@" -Df0=spoiled'}), "spoil").absolute()
+    spoiler.chmod(0o755)
+    exported = []
+    for launcher in (str(spoiler), ""):
+        plan, _ = project(sources("a"), defines={"CMAKE_CXX_COMPILER_LAUNCHER": launcher})
+        exported += [re.findall(r" T (\w+)", ok("nm", "-D", plan.binary_folder / "libpart.so"))]
+    assert exported == [[], ["f0"]]
+
+
+def configured_for_msvc(text, **defines):
+    """Configure a project for Windows with our include, with Clang as MSVC. Return the build's commands."""
+    need_linux_x64("clang", "llvm-config")
+    tools = Path(ok("llvm-config", "--bindir"))
+    Path("clang-cl").symlink_to(tools / "clang")
+    head = "cmake_minimum_required(VERSION 3.28)\nset(CMAKE_CXX_COMPILER_WORKS ON)\nproject(onnxruntime CXX)\n"
+    files = {"CMakeLists.txt": head + text, "pch.h": "#define FIRST 1\n", "a.cc": "int a = FIRST;\n"}
+    defines |= {
+        "CMAKE_SYSTEM_NAME": "Windows",
+        "CMAKE_CXX_COMPILER": Path("clang-cl").absolute(),
+        "CMAKE_AR": tools / "llvm-lib",
+        "CMAKE_RC_COMPILER": tools / "llvm-rc",
+        "CMAKE_MAKE_PROGRAM": build_tool("ninja"),
+        "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
+        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/compile/cmake/project.cmake",
+    }
+    source = write_files("my tree", files)
+    ok(build_tool("cmake"), "-GNinja", "-S", source, "-B", "out", *(f"-D{n}={v}" for n, v in defines.items()))
+    return ok(build_tool("ninja"), "-C", "out", "-t", "commands")
+
+
+@pytest.mark.parametrize("launcher", ["env", ""])
+def test_a_compiler_cache_gets_the_cpu_kernels_without_a_precompiled_header(launcher):
+    text = """add_library(onnxruntime_providers STATIC a.cc)
+        target_precompile_headers(onnxruntime_providers PRIVATE "${CMAKE_SOURCE_DIR}/pch.h")"""
+    assert ("/Fp" in configured_for_msvc(text, CMAKE_CXX_COMPILER_LAUNCHER=launcher)) == (not launcher)
+    ok(build_tool("ninja"), "-C", "out")  # the file still sees that header
+
+
+def test_cmake_takes_sccache_from_nvcc_under_any_name():
+    """A toolchain file or a fork can set the launcher, and no plan sees that."""
+    scripts = {"cache": "#!/bin/sh\necho sccache 0.16.0", "other": "#!/bin/sh\necho ccache version 4.10"}
+    for script in write_files("tool", scripts).iterdir():
+        script.chmod(0o755)
+    cache, other = (Path("tool", name).absolute() for name in scripts)
+    text = "".join(
+        f'set(CMAKE_CUDA_COMPILER_LAUNCHER "{launcher}")\nadd_library(t{n} OBJECT a.cc)\n'
+        f'file(GENERATE OUTPUT t{n}.txt CONTENT "$<TARGET_PROPERTY:t{n},CUDA_COMPILER_LAUNCHER>")\n'
+        for n, launcher in enumerate((cache, f"env;{cache}", "C:/absent/SCCACHE.exe", other))
+    )
+    configured_for_msvc(text)
+    assert [Path(f"out/t{n}.txt").read_text() for n in range(4)] == ["", "", "", str(other)]

@@ -210,6 +210,12 @@ def test_windows_patches_with_gits_program_whatever_is_on_path(monkeypatch, git,
     assert patch().endswith("/cmake/external/git.Win32.2.41.03.patch/patch.exe")
 
 
+@pytest.mark.parametrize(("eps", "level"), [("", "24"), ("-webgpu-xnnpack", "24"), ("-nnapi-xnnpack", "27")])
+def test_only_nnapi_raises_androids_api_level(eps, level):
+    command = plan(f"android-arm64{eps}").command
+    assert command[command.index("--android_api") + 1] == level
+
+
 def test_onnx_gets_the_python_that_runs_the_build():
     given = defines(plan("linux-x64", replace(LINUX, python="/uv/python")))
     assert (given["Python3_EXECUTABLE"], "Patch_EXECUTABLE" in given) == ("/uv/python", False)
@@ -247,13 +253,14 @@ def test_the_flagships_plan_lists_its_compiler_cache_on_any_host(cli):
     need_linux_x64()
     data = cli("plan", "win-x64-cuda-dml", "--json").json
     assert data["speed"] == [
-        "sccache keeps every object file",
+        "sccache keeps the object files of C and C++",
         "only what the shipped libraries link is compiled",
         "C++ files are compiled in batches",
+        "CUDA files are not cached, since sccache loses nvcc's defines on Windows",
     ]
-    assert {"--use_cache", "CMAKE_CUDA_COMPILER_LAUNCHER=<sccache>/sccache.exe"} <= set(data["command"])
+    assert {"--use_cache", "CMAKE_CXX_COMPILER_LAUNCHER=<sccache>/sccache.exe"} <= set(data["command"])
     assert (
         "CMAKE_MSVC_DEBUG_INFORMATION_FORMAT=Embedded" in cli("plan", "win-x64", "--symbols", "--json").json["command"]
     )
     assert cli("plan", "win-x64-cuda-dml", "--plain", "--json").json["speed"] == []
-    assert plan("linux-x64", WINDOWS).to_json()["speed"] == ["ccache keeps every object file", *data["speed"][1:]]
+    assert plan("linux-x64", WINDOWS).to_json()["speed"] == ["ccache keeps every object file", *data["speed"][1:3]]

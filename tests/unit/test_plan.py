@@ -104,7 +104,6 @@ def test_a_build_folder_keeps_its_nvcc_threads_while_they_fit():
         ("86", {}, "86-real;86-virtual"),
         ("89,8.6", {"ptx": False}, "89-real;86-real"),
         ("90a", {}, "90a-real;90-virtual"),
-        ("86,90a-virtual", {}, "86-real;90a-virtual;90-virtual"),
         ("native", {}, "75-real;89-real;89-virtual"),
         ("Ampere hopper", {}, "80-real;86-real;90-real;90-virtual"),
         ("jetson", {}, "72-real;87-real;87-virtual"),  # CUDA 12 has no SM 110

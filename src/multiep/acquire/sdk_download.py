@@ -86,13 +86,14 @@ def can_assemble_offline(wanted: DownloadableSdk, cache: Cache) -> bool:
 
 
 def copy_flat(home: Path, copies: Mapping[str, Path]) -> None:
-    """Copy the scattered folders of an installed SDK into home, each under its name in copies."""
+    """Copy the scattered folders and files of an installed SDK into home, each under its name in copies."""
 
     def make(scratch: Path) -> None:
-        for name, folder in copies.items():
-            if not folder.is_dir():
-                raise ToolError(f"{folder} is missing.", "Install that SDK again, with its development files.")
-            shutil.copytree(folder, scratch / name)
+        for name, path in copies.items():
+            if not path.exists():
+                raise ToolError(f"{path} is missing.", "Install that SDK again, with its development files.")
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copyfile)(path, scratch / name)
 
     make_once(home, make)
 

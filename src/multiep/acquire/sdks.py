@@ -91,5 +91,5 @@ def look_in(sdk: Sdk, folder: Path, cuda: str | None = None) -> InstalledSdk | N
     if marker is None:
         return None
     if copies := sdk.flatten(marker):
-        folder = cache_root() / "sdks" / f"{sdk.name}-flat-{short_digest(marker, marker.stat().st_mtime_ns)}"
+        folder = cache_root() / "sdks" / f"{sdk.name}-flat-{short_digest(copies, marker.stat().st_mtime_ns)}"
     return InstalledSdk(folder.as_posix(), sdk.probe(marker), copies=copies)

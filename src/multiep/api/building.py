@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -197,10 +198,10 @@ def _check_gpus(planner: Planner, vendor: VendorOptions, criteria: Criteria) -> 
         return
     from multiep.nvidia.gpus import parse_gpus, require_code_for
 
-    gpus, define = parse_gpus(vendor.gpus), "CMAKE_CUDA_ARCHITECTURES="
-    lists = [flag.removeprefix(define) for flag in planner.plan().flags if flag.startswith(define)]
+    gpus, planned = parse_gpus(vendor.gpus), planner.plan()
+    lists = [match[1] for flag in planned.flags if (match := re.search(r"\bCMAKE_CUDA_ARCHITECTURES[:\w]*=(.*)", flag))]
     if lists and not any(waiver.code == "no-gpu-code" for waiver in criteria.waivers):
-        require_code_for(gpus, lists[-1])
+        require_code_for(gpus, lists[-1], planned.pin.release)
 
 
 def _check_delivery(

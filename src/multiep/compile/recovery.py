@@ -45,7 +45,7 @@ def compile_with_recovery(plan: Plan, planner: Planner, tools: Sequence[Path]) -
             following = None
         else:
             following = (
-                _uncached(plan, planner, attempt, causes)
+                _uncached(plan, planner, causes)
                 or _without_clashes(plan, planner, attempt, tools, failures)
                 or _plain(plan, planner, attempt, causes)
             )
@@ -117,18 +117,17 @@ def _plain(plan: Plan, planner: Planner, attempt: BuildAttempt, causes: set[str]
     return replace(planner.plan(), parallelism=plan.parallelism)
 
 
-def _uncached(plan: Plan, planner: Planner, attempt: BuildAttempt, causes: set[str]) -> Plan | None:
-    """Plan without sccache if it has failed. It takes nvcc's stages apart, so it is suspected for any CUDA file."""
+def _uncached(plan: Plan, planner: Planner, causes: set[str]) -> Plan | None:
+    """Plan without sccache if it has failed, or if a link lacks symbols, as it would after a wrong object file."""
     if plan.speed.compiler_cache is not SCCACHE:
         return None
-    failed = failed_steps(attempt.log)
-    is_cuda = failed and all(Path(output).stem.endswith(".cu") for output in failed)
-    if is_cuda and causes <= {_CACHE_FAILED} and LANGUAGES[".cu"] not in plan.host.uncached:
-        languages, what = [LANGUAGES[".cu"]], "CUDA files"
-    elif _CACHE_FAILED in causes:
-        languages, what = list(LANGUAGES.values()), "files"
+    if _CACHE_FAILED in causes:
+        console.warn("sccache failed, so this build folder's files are now compiled without it.")
+        save_state(plan.build_folder, uncached=LANGUAGES)
+    elif causes == {"undefined-reference"}:
+        # Either may be at fault, and to try each alone would compile everything twice.
+        console.warn("a link lacks symbols, so the build goes on without sccache and batches. That takes longer.")
+        save_state(plan.build_folder, uncached=LANGUAGES, unbatched=[EVERYTHING])
     else:
         return None
-    console.warn(f"the compile failed under sccache, so this build folder's {what} are now compiled without it.")
-    save_state(plan.build_folder, uncached=languages)
     return replace(planner.plan(), parallelism=plan.parallelism)

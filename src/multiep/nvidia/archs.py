@@ -22,6 +22,12 @@ _TOOLKITS: dict[int, tuple[tuple[int, int], tuple[int, int]]] = {
 }
 _OLDEST_KNOWN = (11, 0)
 _NEWEST_KNOWN = (13, 1)
+# For code that runs on one SM only (a) or on its family (f): the first SM and the first toolkit that have it.
+_SUFFIXES = {"a": (90, (12, 0)), "f": (100, (12, 9))}
+# The release of ONNX Runtime from which cmake/external/cuda_configuration.cmake rewrites the list, and the last whose
+# rewriting is known to stop at an f.
+_REWRITTEN_SINCE, _NO_FAMILIES_UNTIL = (1, 23), (1, 24, 1)
+_ENTRY = re.compile(r"(\d+)([af]?)(-real|-virtual)?")
 PRESETS = {
     "maxwell": (52,),
     "pascal": (60, 61),
@@ -35,6 +41,8 @@ PRESETS = {
     "datacenter": (70, 75, 80, 86, 89, 90, 100),
     "jetson": (72, 87, 110),
 }
+# CMake's code for SM 100 and 120 would run on these too, and upstream's does not.
+_ALSO_COMPILED = {"blackwell": (103, 121)}
 
 
 def words_of(text: str) -> list[str]:
@@ -42,10 +50,10 @@ def words_of(text: str) -> list[str]:
 
 
 def architectures(
-    text: str, cuda: str, *, gpus: Sequence[int] = (), ptx: bool = True, strict: bool = True
+    text: str, cuda: str, ort: tuple[int, ...], *, gpus: Sequence[int] = (), ptx: bool = True, strict: bool = True
 ) -> list[str]:
-    """Return CMake's entries, without those that the toolkit cannot compile. If strict, refuse such a number."""
-    toolkit, entries = numbers(cuda)[:2], []
+    """Return the entries for a release of ORT, without what the toolkit cannot compile. If strict, refuse that."""
+    toolkit, entries = numbers(cuda)[:2], list[str]()
     for word in words_of(text):
         named = _entries(word, gpus)
         usable = [arch for arch in named if _compiles(toolkit, _number(arch))]
@@ -53,14 +61,46 @@ def architectures(
             known = ", ".join(str(sm) for sm in sorted(_TOOLKITS) if _compiles(toolkit, sm))
             refused = next(arch for arch in named if arch not in usable)
             raise UsageError(f"CUDA {cuda} compiles for {known}, and not for {refused}.", "Correct --cuda-archs.")
-        entries += usable
-    if ptx and any(entry.endswith("-virtual") and entry.partition("-")[0].isdigit() for entry in entries):
-        return list(dict.fromkeys(entries))
-    # A bare number means PTX too for CMake, and does not for ONNX Runtime from 1.23 on.
-    real = [entry if "-" in entry else f"{entry}-real" for entry in entries if ptx or not entry.endswith("-virtual")]
-    if not real:
+        entries += (entry for entry in usable if ptx or not entry.endswith("-virtual"))
+    if not entries:
         raise UsageError("--no-ptx leaves nothing of --cuda-archs.", "Name an architecture without -virtual.")
-    return list(dict.fromkeys([*real, *([f"{max(map(_number, real))}-virtual"] if ptx else [])]))
+    for entry in entries:
+        _require_suffix(entry, toolkit, cuda)
+    is_rewritten = ort >= _REWRITTEN_SINCE
+    virtual = list(dict.fromkeys(entry for entry in entries if entry.endswith("-virtual")))
+    if is_rewritten and len(virtual) > 1:
+        raise UsageError(
+            f"From 1.23 on ONNX Runtime keeps only the last PTX entry, and would drop {', '.join(virtual[:-1])}.",
+            "Keep one -virtual in --cuda-archs. The lowest serves the most GPUs.",
+        )
+    if not any(is_rewritten or entry.partition("-")[0].isdigit() for entry in virtual):
+        # A bare number means PTX too for CMake, and does not for upstream's rewriting.
+        entries = [entry if "-" in entry else f"{entry}-real" for entry in entries]
+        entries += [f"{max(map(_number, entries))}-virtual"] * ptx
+    # The rewriting keeps the f of a bare entry only.
+    return list(dict.fromkeys(entry.replace("f-real", "f") if is_rewritten else entry for entry in entries))
+
+
+def has_families(ort: tuple[int, ...]) -> bool:
+    """Tell whether a release of ORT can be configured with an entry such as 120f."""
+    return not _REWRITTEN_SINCE <= ort <= _NO_FAMILIES_UNTIL
+
+
+def compiled_code(listed: str, ort: tuple[int, ...]) -> tuple[list[str], list[str]] | None:
+    """Return the machine code and the PTX that a release of ORT compiles for a list. None for words such as `all`."""
+    matches = [_ENTRY.fullmatch(entry) for entry in listed.split(";") if entry]
+    entries = [match.groups("") for match in matches if match]
+    if not entries or len(entries) < len(matches):
+        return None
+    if ort >= _REWRITTEN_SINCE:
+        real = [
+            (sm, "f", "") if (suffix, kind) == ("f", "") else (sm, "a" * (int(sm) >= _SUFFIXES["a"][0]), "-real")
+            for sm, suffix, kind in entries
+            if kind != "-virtual"
+        ]
+        entries = [*real, *[entry for entry in entries if entry[2] == "-virtual"][-1:]]
+    sass, ptx = ([sm + suffix for sm, suffix, kind in entries if kind != other] for other in ("-virtual", "-real"))
+    return sass, ptx
 
 
 def first_toolkit(sm: int) -> str | None:
@@ -78,13 +118,28 @@ def _entries(word: str, gpus: Sequence[int]) -> list[str]:
     if word == "native" and not gpus:
         raise UsageError("--cuda-archs native needs an NVIDIA GPU on the build host.", "Give its number, such as 86.")
     if word == "native" or word in PRESETS:
-        return [str(sm) for sm in PRESETS.get(word, gpus)]
+        return [str(sm) for sm in sorted((*PRESETS.get(word, gpus), *_ALSO_COMPILED.get(word, ())))]
     if match := re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d[af]?(?:-real|-virtual)?)", word):
         return [match[1] + match[2]]
     raise UsageError(
         f"'{word}' in --cuda-archs is not a CUDA architecture.",
         f"Write them like 86,89 or 8.6 or 90-virtual, or choose from: native, {', '.join(PRESETS)}",
     )
+
+
+def _require_suffix(entry: str, toolkit: tuple[int, ...], cuda: str) -> None:
+    name = entry.partition("-")[0]
+    if name[-1] not in _SUFFIXES:
+        return
+    first_sm, first = _SUFFIXES[name[-1]]
+    fix = f"Write {_number(entry)} in --cuda-archs."
+    if _number(entry) < first_sm:
+        raise UsageError(f"There is no architecture {name}: that letter starts at {first_sm}{name[-1]}.", fix)
+    if toolkit and toolkit < first:
+        raise UsageError(
+            f"CUDA {cuda} does not compile for {name}, which needs {first[0]}.{first[1]} or later.",
+            f"{fix} Or choose a later toolkit with --gpu-stack or --sdk cuda=DIR.",
+        )
 
 
 def _number(entry: str) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
-from multiep.nvidia.archs import PRESETS
+from multiep.nvidia.archs import PRESETS, compiled_code, first_toolkit
 from multiep.nvidia.cards import gpu_named
 from multiep.nvidia.support import driver_floor, driver_for_cuda, gpu_names
 from multiep.util.errors import UsageError
@@ -67,16 +67,17 @@ def coverage(sm: int, sass: Iterable[str], ptx: Iterable[str]) -> Coverage | Non
     return "ptx" if any(_runs(entry, sm, across_majors=True) for entry in ptx) else None
 
 
-def require_code_for(gpus: Iterable[int], architectures: str) -> None:
-    """Refuse a GPU that CMake's list of architectures gives no code. A list with words such as `all` passes."""
-    entries = [re.fullmatch(r"(\d+[af]?)(-real|-virtual)?", entry) for entry in architectures.split(";")]
-    if not all(entries):
-        return
-    sass, ptx = ([each[1] for each in entries if each and each[2] != other] for other in ("-virtual", "-real"))
-    if lacking := [sm for sm in gpus if not coverage(sm, sass, ptx)]:
+def require_code_for(gpus: Iterable[int], architectures: str, ort: tuple[int, ...]) -> None:
+    """Refuse a GPU that gets no code when a release of ORT compiles a list. One with words such as `all` passes."""
+    code = compiled_code(architectures, ort)
+    if code and (lacking := [sm for sm in gpus if not coverage(sm, *code)]):
+        sass, ptx = (", ".join(entries) or "none" for entries in code)
+        toolkit = first_toolkit(lacking[-1])
         raise UsageError(
-            f"The build is for {architectures}, and so would have no code for {gpu_title(lacking[0])}.",
-            f"Name {','.join(map(str, lacking))} in --cuda-archs too, or correct --gpu.",
+            f"The build would have no code for {gpu_title(lacking[0])}. "
+            f"From {architectures} upstream compiles machine code for {sass}, and PTX for {ptx}.",
+            f"Name {','.join(map(str, lacking))} in --cuda-archs too, or correct --gpu."
+            + (f" SM {lacking[-1]} needs CUDA {toolkit} or later." if toolkit else ""),
         )
 
 

@@ -12,6 +12,7 @@ from multiep.util.library_names import LibraryName
 from multiep.util.versions import major, numbers
 
 CUDA, TENSORRT = CUDA_KIND, "tensorrt"  # kinds of pin
+NVCC_LANGUAGE = "CUDA"  # as CMake calls it
 # What a toolkit must have, by NVIDIA's name for the component: installers let one leave each out.
 BASIC_HEADERS = {"nvcc": "crt/host_config.h", "cuBLAS": "cublas_v2.h"}
 _FULL_HEADERS = {"cuFFT": "cufft.h", "cuRAND": "curand.h", "cuSPARSE": "cusparse.h", "NVRTC": "nvrtc.h"}

@@ -1,15 +1,20 @@
 """Chooses the measures that shorten a compile without changing its result. `--plain` turns them off."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from multiep.model.declarations import BuildContext, Sdk
+from multiep.nvidia.sdks import NVCC_LANGUAGE, uses_cuda
 from multiep.toolchain.tools import CCACHE, PROTOC, SCCACHE
+from multiep.util.errors import UsageError
 
 EVERYTHING = "*"  # among the files that are not batched: the compiler cache is the only measure left
 _PUBLISHED_PROTOBUF = "21.12"
-LANGUAGES = {".c": "C", ".cc": "CXX", ".cu": "CUDA"}  # CMake's names for the sources that go through a launcher
+LANGUAGES = ("C", "CXX", NVCC_LANGUAGE)  # CMake's names for the sources that go through a launcher
+_NVCC_LAUNCHER = re.compile(r"(?:--cmake_extra_defines=)?CMAKE_CUDA_COMPILER_LAUNCHER(?::\w+)?=(.*)")
+_SCCACHE_PROGRAM = re.compile(r"sccache[^/\\;]*(;|$)", re.IGNORECASE)  # in any word of a CMake list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,35 @@ def acceleration_of(
     context: BuildContext, declared: Sequence[str], *, is_ninja: bool, is_foreign: bool, cache: Path, build_folder: Path
 ) -> Acceleration:
     """Choose the measures. In a plan for another host, the tools that would be fetched there count as present."""
+    chosen = _measures(context, declared, is_ninja, is_foreign, cache, build_folder)
+    return _without_sccache_for_nvcc(chosen, context) if context.host.os == "windows" else chosen
+
+
+def _without_sccache_for_nvcc(chosen: Acceleration, context: BuildContext) -> Acceleration:
+    """Keep CUDA files from sccache, which on Windows drops every define after one that holds a quoted string.
+
+    The files compile all the same, without those macros. The fix, mozilla/sccache#2811, is not in 0.16.0 or 0.17.0.
+    project.cmake catches the launchers that a plan cannot see, such as a toolchain file's or a script around sccache.
+    """
+    options = context.options
+    runs_nvcc = uses_cuda(context.target) and not options.combine
+    given = (*(f"{name}={value}" for name, value in options.defines.items()), *options.upstream_flags)
+    if runs_nvcc and any(_SCCACHE_PROGRAM.search(match[1]) for match in map(_NVCC_LAUNCHER.fullmatch, given) if match):
+        raise UsageError(
+            "CMAKE_CUDA_COMPILER_LAUNCHER names sccache, which on Windows loses nvcc's defines and so miscompiles.",
+            "Leave that define out. `--compiler-launcher sccache` caches the C and C++ files.",
+        )
+    # Left out, the launcher would be upstream's ccache with --use_cache, and else the one in the environment.
+    without = replace(chosen, launchers={**chosen.launchers, NVCC_LANGUAGE: ""})
+    if _SCCACHE_PROGRAM.search(chosen.launchers.get(NVCC_LANGUAGE, "")):
+        note = "CUDA files are not cached, since sccache loses nvcc's defines on Windows"
+        return replace(without, summary=(*chosen.summary, *[note] * runs_nvcc))
+    return without if runs_nvcc and not chosen.launchers and "--use_cache" not in options.upstream_flags else chosen
+
+
+def _measures(
+    context: BuildContext, declared: Sequence[str], is_ninja: bool, is_foreign: bool, cache: Path, build_folder: Path
+) -> Acceleration:
     host, options, pin = context.host, context.options, context.pin
     if options.plain or not is_ninja:
         return _with_launcher(context, options.compiler_launcher)
@@ -37,7 +71,10 @@ def acceleration_of(
 
     tool = SCCACHE if host.os == "windows" else CCACHE
     optional_tools = [] if options.compiler_launcher else [tool]
-    if optional_tools and is_present(tool) and set(LANGUAGES.values()) - set(host.uncached):
+    if optional_tools and set(LANGUAGES) <= set(host.uncached):
+        # The compilers' options stay as they were with the cache, or every CUDA file would be compiled again.
+        caching = replace(_with_launcher(context, tool.name), launchers=dict.fromkeys(LANGUAGES, ""))
+    elif optional_tools and is_present(tool):
         caching = (_sccache if tool is SCCACHE else _ccache)(context, cache / "ccache", build_folder)
     else:
         caching = _with_launcher(context, options.compiler_launcher)
@@ -67,11 +104,12 @@ def acceleration_of(
 
 
 def _with_launcher(context: BuildContext, launcher: str | None) -> Acceleration:
-    launchers = dict.fromkeys(LANGUAGES.values(), launcher) if launcher else {}
+    launchers = dict.fromkeys(LANGUAGES, launcher) if launcher else {}
     if not launcher or context.target.platform.os != "windows":
         return Acceleration(launchers=launchers)
-    # MSVC's shared debug database and precompiled headers defeat every cache, and --use_cache drops both. It leaves
-    # a Release build without debug information, so where that is wanted it goes into each object file.
+    # MSVC's shared debug database and precompiled headers defeat every cache. --use_cache drops the database and the
+    # CUDA provider's header, and project.cmake the CPU kernels'. The flag leaves a Release build without debug
+    # information, so where that is wanted it goes into each object file.
     embedded = {"CMAKE_MSVC_DEBUG_INFORMATION_FORMAT": "Embedded", "MSVC_Z7_OVERRIDE": "OFF"}
     return Acceleration(launchers=launchers, flags=("--use_cache",), defines=embedded if context.symbols else {})
 
@@ -92,16 +130,14 @@ def _ccache(context: BuildContext, objects: Path, build_folder: Path) -> Acceler
 
 
 def _sccache(context: BuildContext, objects: Path, build_folder: Path) -> Acceleration:
-    launched, uncached = _with_launcher(context, f"{context.sdk(SCCACHE).folder}/sccache.exe"), context.host.uncached
     return replace(
-        launched,
+        _with_launcher(context, f"{context.sdk(SCCACHE).folder}/sccache.exe"),
         compiler_cache=SCCACHE,
-        launchers={**launched.launchers, **dict.fromkeys(uncached, "")},  # left out, upstream would name ccache
         env={
             "SCCACHE_DIR": str(objects / "sccache"),
             "SCCACHE_BASEDIRS": str(build_folder),
             "SCCACHE_CACHE_SIZE": "20G",
             "SCCACHE_DIRECT": "false",  # always hash the preprocessed text, as it does for cl
         },
-        summary=("sccache keeps every object file" + "".join(f" but those of {name}" for name in uncached),),
+        summary=("sccache keeps the object files of C and C++",),
     )
