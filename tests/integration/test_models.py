@@ -69,17 +69,6 @@ def test_a_plugin_is_compared_with_the_cpu_and_its_fallback_is_named(cli, core):
     assert result.code == 1
 
 
-def test_a_quantised_model_may_differ_by_more_than_another(core):
-    off = variant("off", ("mul.c", "*x * *y", "*x * *y * (*y == *x ? 1.04f : 1)"))
-    rounding = "q, s, z = DynamicQuantizeLinear(x) r = DequantizeLinear(q, s, z)"
-    models = [
-        write_onnx(f"{name}.onnx", f"m (float[4, 3] x) => (float[4, 3] y) {{ {first} y = Mul(r, r) }}")
-        for name, first in (("plain", "r = Neg(x)"), ("quantised", rounding))
-    ]
-    result = api.smoke(core, models=models, plugins=[off])
-    assert [model.runs[1].state for model in result.models] == ["failed", "ran"], result.to_text()
-
-
 def test_a_cores_own_ep_runs_a_model_and_random_outputs_are_not_compared():
     need_linux_x64()
     folder = api.bundle(

@@ -1,32 +1,39 @@
 """Runs a user's model in a helper process, times it, and compares it with the CPU EP.
 
-`smoke --model` and `plugin run` both use this. They differ only in how they add EPs to the session.
+`ModelDriver` is the one way in for every command that runs a model. They differ only in how they add EPs.
 """
 
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from multiep.inspect.findings import listed
 from multiep.model.options.models import ModelOptions
 from multiep.plugin.library import Plugin
 from multiep.smoke.attempt import NO_KERNELS, Attempt
+from multiep.smoke.compare import Expected, compare_output, is_repeated
 from multiep.smoke.core import Core
 from multiep.smoke.environment import Environment, PluginEnvironment
+from multiep.smoke.inputs import make_inputs, require_known_names
+from multiep.smoke.perturb import Perturber
 from multiep.smoke.plugins import no_driver
 from multiep.smoke.remote import Remote
-from multiep.smoke.report import CPU_EP, Device, Latency, Node, Verdict
+from multiep.smoke.report import CPU_EP, Device, Latency, ModelRun, Node, Verdict
 from multiep.smoke.session import Session
-from multiep.smoke.tensors import Comparison, Tensor, Tolerance, compare_output, describe
+from multiep.smoke.tensors import Comparison, Tensor, describe
+from multiep.util import console
+from multiep.util.scratch import scratch_folder
 from multiep.workload.operators import Input
 
 Configure: TypeAlias = Callable[[Remote, Attempt], tuple[Environment, int]]  # gives the session's options too
 Feed: TypeAlias = Callable[[Sequence[Input]], Mapping[str, Tensor]]
 RUNNING = "running the model"
+_NO_TENSOR = "it is no tensor of numbers"
 
 
 @dataclass
@@ -61,41 +68,122 @@ class Selected:
         return self.devices[0].ep_name
 
 
-def measure(model: Path, core: Core, configure: Configure, feed: Feed, runs: int) -> Measurement:
-    """Run the model once with the profiler, and then `runs` times without."""
-    found = Measurement()
+class ModelDriver:
+    """Runs one model, in a process for each choice of EPs. All get the same inputs. Use it as a context manager."""
 
-    def steps(remote: Remote, attempt: Attempt) -> None:
-        environment, options = configure(remote, attempt)
-        attempt.stage = "creating the session"
-        session = Session(environment.ort, environment.pointer, options, model)
-        found.inputs = feed(session.inputs)
-        session.bind(found.inputs)
-        attempt.stage = RUNNING
-        found.seconds.append(session.run())
-        found.nodes, found.first_outputs = session.placement(), session.outputs()
-        found.seconds += [session.run() for _ in range(runs)]
-        found.outputs = session.outputs()
-        attempt.stage = "releasing the session"
-        session.close()
-        environment.close()
+    def __init__(self, model: Path, core: Core, options: ModelOptions, *, check_names: bool = False) -> None:
+        """With `check_names`, refuse an --input or a --dim that this model does not have."""
+        self._model, self._core, self._options, self._check_names = model, core, options, check_names
+        self._reference: Measurement | None = None
+        self._probes: list[Measurement] = []
+        self._cleanup = ExitStack()
 
-    found.attempt = core.attempt(steps)
-    return found
+    def __enter__(self) -> Self:
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
-def measure_on_cpu(model: Path, core: Core, feeds: Sequence[Feed], runs: int) -> Measurement:
-    """Run the model with the first of the feeds that it accepts. If it accepts none, return the first failure."""
+    def run_on_cpu(self) -> Measurement:
+        """Run the model on the CPU EP, with typical sizes or else with 1. Later runs are compared with this one."""
+        run = partial(self._measure, self._model, self._on_cpu, runs=self._options.runs)
+        found = run(partial(self._inputs, typical=True))
+        if found.attempt.error and found.attempt.stage == RUNNING:
+            second = run(partial(self._inputs, typical=False))
+            found = found if second.attempt.failure else second
+        self._reference = None if found.attempt.failure else found
+        return found
 
-    def configure(remote: Remote, attempt: Attempt) -> tuple[Environment, int]:
-        environment = Environment(remote, core.binary, attempt)
+    def run(self, configure: Configure) -> Measurement:
+        reference = self._reference
+        # Such a session may have the sizes of --dim in place of the axes' names, so it cannot check those.
+        feed: Feed = (lambda _: reference.inputs) if reference else partial(self._inputs, typical=True, axes=False)
+        return self._measure(self._model, configure, feed, self._options.runs)
+
+    def judge(self, name: str, found: Measurement, *, cpu_is_chosen: bool = False) -> ModelRun:
+        """Say what a measurement proves, and how each of its outputs compares with the CPU EP's."""
+        if failure := found.attempt.failure:
+            if reason := no_driver(failure):
+                return ModelRun(name, "loaded", reason)
+            reason = "some nodes need the CPU EP, whose fallback is off" if NO_KERNELS in failure else failure
+            return ModelRun(name, "failed", reason)
+        outputs = tuple(self._compare(output, found) for output in found.outputs)
+        verdict, is_reference = Verdict("ran"), found is self._reference
+        if wrong := [output.name for output in outputs if output.matches is False]:
+            failures = [probe.attempt.failure for probe in self._probes]
+            is_unmeasured = bool(failures) and all(failures)
+            note = f"; no slack could be measured, so give --atol and --rtol: {failures[0]}" if is_unmeasured else ""
+            verdict = Verdict("failed", f"the CPU EP gives other values for {listed(wrong)}{note}")
+        elif found.nodes.keys() <= {CPU_EP} and not cpu_is_chosen and not is_reference:
+            verdict = Verdict("loaded", "no chosen EP took a node, so the CPU EP ran the model")
+        elif not is_reference and not any(output.matches for output in outputs):
+            verdict = Verdict("loaded", "the model ran, but no output was compared with the CPU EP's")
+        return ModelRun(name, *verdict, outputs, found.nodes, found.latency, is_reference)
+
+    def _compare(self, name: str, found: Measurement) -> Comparison:
+        reference, got = self._reference, found.outputs[name]
+        wanted = reference.outputs.get(name) if reference else None
+        if reference is None or reference is found or wanted is None:
+            return Comparison(name, None, _NO_TENSOR if got is None else describe(got))
+        earlier, first = reference.first_outputs[name], found.first_outputs[name]
+        if got is None or first is None:
+            return Comparison(name, False, f"{_NO_TENSOR}, and the CPU EP gives {describe(wanted)}")
+        is_random = earlier is None or not is_repeated(earlier, wanted)
+        probes = partial(self._probed, name, reference.inputs)
+        expected = Expected(name, wanted, probes, lambda: self._perturber.is_probability(name), is_random)
+        compare = partial(compare_output, expected=expected, atol=self._options.atol, rtol=self._options.rtol)
+        last = compare(got)
+        if last.matches is not False and first.tobytes() != got.tobytes():
+            at_first = compare(first)  # an application may run a model only once
+            if at_first.matches is False:
+                return replace(at_first, detail=f"in the first run, {at_first.detail}")
+        return last
+
+    def _probed(self, name: str, inputs: Mapping[str, Tensor], count: int) -> list[Tensor]:
+        if len(self._probes) < count:
+            console.step(f"  Measuring on the CPU EP how far rounding moves the outputs, in {count} runs")
+        for seed in range(len(self._probes), count):
+            self._probes.append(self._probe(inputs, seed))
+        return [output for probe in self._probes[:count] if (output := probe.outputs.get(name)) is not None]
+
+    def _probe(self, inputs: Mapping[str, Tensor], seed: int) -> Measurement:
+        model, moved = self._perturber.perturbed(inputs, seed)
+        return self._measure(model, self._on_cpu, lambda _: moved, 0)
+
+    @cached_property
+    def _perturber(self) -> Perturber:
+        return Perturber(self._model, self._cleanup.enter_context(scratch_folder()))
+
+    def _inputs(self, ports: Sequence[Input], *, typical: bool, axes: bool = True) -> Mapping[str, Tensor]:
+        if self._check_names:
+            require_known_names(ports, self._options, check_axes=axes)
+        return make_inputs(ports, self._options, typical=typical)
+
+    def _on_cpu(self, remote: Remote, attempt: Attempt) -> tuple[Environment, int]:
+        environment = Environment(remote, self._core.binary, attempt)
         return environment, environment.session_options(cpu_fallback=True)
 
-    first = measure(model, core, configure, feeds[0], runs)
-    if first.attempt.error and first.attempt.stage == RUNNING:
-        later = map(partial(measure, model, core, configure, runs=runs), feeds[1:])
-        return next((found for found in later if not found.attempt.failure), first)
-    return first
+    def _measure(self, model: Path, configure: Configure, feed: Feed, runs: int) -> Measurement:
+        """Run the model once with the profiler, and then `runs` times without."""
+        found = Measurement()
+
+        def steps(remote: Remote, attempt: Attempt) -> None:
+            environment, options = configure(remote, attempt)
+            attempt.stage = "creating the session"
+            session = Session(environment.ort, environment.pointer, options, model)
+            found.inputs = feed(session.inputs)
+            session.bind(found.inputs)
+            attempt.stage = RUNNING
+            found.seconds.append(session.run())
+            found.nodes, found.first_outputs = session.placement(), session.outputs()
+            found.seconds += [session.run() for _ in range(runs)]
+            found.outputs = session.outputs() if runs else found.first_outputs
+            attempt.stage = "releasing the session"
+            session.close()
+            environment.close()
+
+        found.attempt = self._core.attempt(steps)
+        return found
 
 
 def on_devices(
@@ -119,32 +207,3 @@ def on_devices(
         return environment, settings
 
     return configure
-
-
-def judge_measurement(
-    found: Measurement, reference: Measurement | None, tolerance: Tolerance, *, cpu_is_chosen: bool = False
-) -> tuple[Verdict, list[Comparison]]:
-    """Say what a measurement proves, and how each of its outputs compares with the CPU EP's."""
-    if failure := found.attempt.failure:
-        if reason := no_driver(failure):
-            return Verdict("loaded", reason), []
-        is_partial = NO_KERNELS in failure
-        return Verdict("failed", "some nodes need the CPU EP, whose fallback is off" if is_partial else failure), []
-    outputs = [_compare(name, found, reference, tolerance) for name in found.outputs]
-    if wrong := [output.name for output in outputs if output.matches is False]:
-        return Verdict("failed", f"the CPU EP gives other values for {listed(wrong)}"), outputs
-    if found.nodes.keys() <= {CPU_EP} and not cpu_is_chosen and found is not reference:
-        return Verdict("loaded", "no chosen EP took a node, so the CPU EP ran the model"), outputs
-    return Verdict("ran"), outputs
-
-
-def _compare(name: str, found: Measurement, reference: Measurement | None, tolerance: Tolerance) -> Comparison:
-    got = found.outputs[name]
-    if got is None:
-        return Comparison(name, None, "it is no tensor of numbers")
-    if reference is None or reference is found or (wanted := reference.outputs.get(name)) is None:
-        return Comparison(name, None, describe(got))
-    earlier = reference.first_outputs[name]
-    if earlier is None or not compare_output(name, earlier, wanted, Tolerance()).matches:
-        return Comparison(name, None, f"{describe(got)}, which is random: it changes from run to run on the CPU EP")
-    return compare_output(name, got, wanted, tolerance)

@@ -1,4 +1,4 @@
-"""Makes, reads and compares the tensors that go into a model and come out of it."""
+"""Describes and reads the tensors that go into a model and come out of it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,23 +28,9 @@ TYPE_NAMES = {
     16: "bfloat16",
 }
 TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
-_TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-# NVIDIA's GPUs multiply float32 as TF32, which has float16's 10 bits, and a deep model adds such errors up.
-_SCALED_TOLERANCES = {"float64": 1e-6, "float32": 1e-2, "float16": 5e-2, "bfloat16": 1e-1, "int8": 2e-2, "uint8": 2e-2}
-# Where a model rounds its activations, the least difference can move one by a whole step, and later layers add to that.
-_QUANTISED_TOLERANCE = 0.1
-_FLIPPED_SHARE = 0.01  # of other integers, which are often choices between nearly equal floats
-_FILL_VALUE = 1e4  # attention masks fill with values from this size on, which say nothing of an output's scale
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """A value matches if it is within atol + rtol * |the CPU EP's value|. None takes the default for the type."""
-
-    atol: float | None = None
-    rtol: float | None = None
-    scaled: bool = False  # take the defaults that suit whole models, in proportion to the output's largest value
-    quantised: bool = False  # widen those, for a model that rounds its activations
+# The relative error that a right EP may make in one number of each floating type. float32 has float16's, since NVIDIA's
+# GPUs multiply it as TF32 and NPUs as float16, and some EPs compute float64 as float32.
+ROUNDING = {"float64": 2.0**-22, "float32": 2.0**-9, "float16": 2.0**-9, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True)
@@ -68,7 +54,7 @@ def describe(tensor: Tensor) -> str:
 
 
 def is_floating(dtype: np.dtype[Any]) -> bool:
-    return dtype.name in _TOLERANCES
+    return dtype.name in ROUNDING
 
 
 def read_npy(path: Path) -> Tensor:
@@ -80,37 +66,3 @@ def read_npy(path: Path) -> Tensor:
     if tensor.dtype.name not in TYPE_NUMBERS:
         raise UsageError(f"Cannot read {path}: it holds {tensor.dtype.name}.", "Save integers, floats or booleans.")
     return np.array(tensor, dtype=tensor.dtype.name)  # in this machine's byte order
-
-
-def compare_output(name: str, got: Tensor, wanted: Tensor, tolerance: Tolerance) -> Comparison:
-    """Compare an output with the CPU EP's. NaN matches NaN, unless there is nothing else to compare."""
-    if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-        return Comparison(name, False, f"it is {describe(got)}, and the CPU EP gives {describe(wanted)}")
-    ours, theirs = got.astype(float).ravel(), wanted.astype(float).ravel()
-    if theirs.size and np.isnan(theirs).all():
-        return Comparison(name, None, f"{describe(got)}, for which the CPU EP gives only NaN")
-    if got.tobytes() == wanted.tobytes():
-        return Comparison(name, True, f"{describe(got)}, identical", 0.0)
-    atol, rtol, flips = _limits(got.dtype.name, ours, theirs, tolerance)
-    with np.errstate(all="ignore"):
-        gaps = np.abs(ours - theirs)
-        is_exact = not (atol or rtol or is_floating(got.dtype))  # a float cannot hold every int64
-        close = got == wanted if is_exact else np.isclose(ours, theirs, rtol, atol, equal_nan=True)
-    largest, wrong = float(gaps[np.isfinite(gaps)].max(initial=0)), np.flatnonzero(~close)
-    if wrong.size > flips:
-        first = f"element {wrong[0]} is {ours[wrong[0]]:.7g}, and the CPU EP gives {theirs[wrong[0]]:.7g}"
-        return Comparison(name, False, f"{wrong.size:,} of {got.size:,} values differ; {first}", largest)
-    return Comparison(name, True, f"{describe(got)}, largest difference {largest:.3g}", largest)
-
-
-def _limits(type_name: str, ours: Tensor, theirs: Tensor, tolerance: Tolerance) -> tuple[float, float, float]:
-    """Return atol, rtol, and how many values may lie outside them."""
-    atol = rtol = _TOLERANCES.get(type_name, 0)
-    if tolerance.scaled and tolerance.atol is None and tolerance.rtol is None:
-        if type_name not in _SCALED_TOLERANCES:
-            return 0, 0, _FLIPPED_SHARE * theirs.size
-        sizes = np.abs(theirs)
-        scale = sizes[np.isfinite(sizes) & ((sizes < _FILL_VALUE) | (ours != theirs))].max(initial=0)
-        share = _QUANTISED_TOLERANCE if tolerance.quantised else _SCALED_TOLERANCES[type_name]
-        return max(share * float(scale), _TOLERANCES.get(type_name, 0) ** 2), 0, 0
-    return atol if tolerance.atol is None else tolerance.atol, rtol if tolerance.rtol is None else tolerance.rtol, 0

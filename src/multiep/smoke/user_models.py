@@ -11,20 +11,10 @@ from multiep.plugin.library import Plugin
 from multiep.smoke.attempt import Attempt
 from multiep.smoke.core import Core
 from multiep.smoke.environment import Environment
-from multiep.smoke.inputs import UnfedInputError, make_inputs, read_given, require_fitting, require_known_names
-from multiep.smoke.measure import (
-    RUNNING,
-    Configure,
-    Measurement,
-    Selected,
-    judge_measurement,
-    measure,
-    measure_on_cpu,
-    on_devices,
-)
+from multiep.smoke.inputs import UnfedInputError, read_given, require_fitting, require_known_names
+from multiep.smoke.measure import RUNNING, Configure, Measurement, ModelDriver, Selected, on_devices
 from multiep.smoke.remote import Remote
 from multiep.smoke.report import ModelResult, ModelRun, SmokeResult, Verdict
-from multiep.smoke.tensors import Tolerance
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.workload.operators import Model, Workload
@@ -65,28 +55,20 @@ def run_models(workload: Workload, core: Core, basics: SmokeResult, plugins: Seq
 
 
 def _run_model(model: Model, workload: Workload, core: Core, places: Mapping[str, Configure | None]) -> ModelResult:
-    options = workload.options
-    feeds = [partial(make_inputs, options=options, typical=typical) for typical in (True, False)]
-    try:
-        reference = measure_on_cpu(model.path, core, feeds, options.runs)
-    except UnfedInputError as error:
-        return ModelResult(model.name, (ModelRun(CPU, "loaded", f"its session opens. {error.message}"),))
-    if reference.attempt.failure:
-        return ModelResult(model.name, (ModelRun(CPU, *_why_the_cpu_failed(model, reference)),))
-
-    tolerance = Tolerance(options.atol, options.rtol, scaled=True, quantised=model.is_quantised)
-
-    def judged(name: str, found: Measurement) -> ModelRun:
-        verdict, outputs = judge_measurement(found, reference, tolerance)
-        return ModelRun(name, *verdict, tuple(outputs), found.nodes, found.latency, found is reference)
-
-    runs = [
-        judged(name, measure(model.path, core, configure, lambda _: reference.inputs, options.runs))
-        if configure
-        else ModelRun(name, "not-run", "it did not run the built-in model here")
-        for name, configure in places.items()
-    ]
-    return ModelResult(model.name, (judged(CPU, reference), *runs), reference.inputs)
+    with ModelDriver(model.path, core, workload.options) as driver:
+        try:
+            reference = driver.run_on_cpu()
+        except UnfedInputError as error:
+            return ModelResult(model.name, (ModelRun(CPU, "loaded", f"its session opens. {error.message}"),))
+        if reference.attempt.failure:
+            return ModelResult(model.name, (ModelRun(CPU, *_why_the_cpu_failed(model, reference)),))
+        runs = [
+            driver.judge(name, driver.run(configure))
+            if configure
+            else ModelRun(name, "not-run", "it did not run the built-in model here")
+            for name, configure in places.items()
+        ]
+        return ModelResult(model.name, (driver.judge(CPU, reference), *runs), reference.inputs)
 
 
 def _on_provider(core: Core, name: str, remote: Remote, attempt: Attempt) -> tuple[Environment, int]:

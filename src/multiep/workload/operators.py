@@ -1,6 +1,5 @@
 """Describes a workload: the user's models, and the operators that ONNX Runtime may run for them."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +13,6 @@ ONNX_DOMAIN, ML_DOMAIN, CONTRIB_DOMAIN = "ai.onnx", "ai.onnx.ml", "com.microsoft
 NCHWC_DOMAIN, NHWC_DOMAIN = "com.microsoft.nchwc", "com.ms.internal.nhwc"  # of the optimiser's other layouts
 # Any other domain is a custom one, whose operators the application or an EP must register.
 _ORT_DOMAINS = (ONNX_DOMAIN, ML_DOMAIN, CONTRIB_DOMAIN, NCHWC_DOMAIN, NHWC_DOMAIN)
-_QUANTISING = re.compile(r"(Dynamic)?Quantize|Q[A-Z]|MatMulNBits")  # the second finds QLinearConv, QGemm and the like
 
 
 class Operator(NamedTuple):
@@ -65,11 +63,6 @@ class Model:
     # Local functions in ONNX Runtime's own domains. If it has an operator of that name, it runs that and not the body.
     shadowed: frozenset[Operator] = frozenset()
     size: int = 0  # of the file, in bytes
-
-    @property
-    def is_quantised(self) -> bool:
-        """Tell whether the model rounds activations to few bits, in an operator of its own or inside a kernel."""
-        return any(_QUANTISING.match(operator.name) for operator in self.operators)
 
     def opset_of(self, operator: Operator) -> int:
         """Return the opset that applies to an operator in this model, also to one that the optimiser adds."""

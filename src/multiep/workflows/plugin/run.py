@@ -1,24 +1,20 @@
 """Runs a model on plugins' devices, and on the CPU EP in another process for comparison."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from multiep.inspect.findings import listed
 from multiep.model.options.plugin import PluginRunOptions
-from multiep.smoke.core import Core
-from multiep.smoke.inputs import make_inputs, read_given, require_known_names
-from multiep.smoke.measure import Feed, Measurement, judge_measurement, measure, measure_on_cpu, on_devices
+from multiep.smoke.inputs import read_given
+from multiep.smoke.measure import ModelDriver, on_devices
 from multiep.smoke.plugins import NO_DEVICE
-from multiep.smoke.report import CPU_EP
-from multiep.smoke.tensors import Tensor, Tolerance
+from multiep.smoke.report import CPU_EP, Latency
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.workflows.plugin.core_selector import PluginTestSetup
 from multiep.workflows.plugin.device_selection import select, with_pinned_options
 from multiep.workflows.plugin.devices import list_devices
 from multiep.workflows.plugin.run_report import RunResult
-from multiep.workload.operators import Input
 
 
 def run_model(model: Path, setup: PluginTestSetup, options: PluginRunOptions) -> RunResult:
@@ -38,33 +34,26 @@ def run_model(model: Path, setup: PluginTestSetup, options: PluginRunOptions) ->
             return result("loaded", NO_DEVICE)
         return result("not-run", "no plugin could be registered")
 
-    reference = _reference(model, core, options) if options.compare else None
     names = [selection.ep_name for selection in selected]
-    console.step(f"Running on {listed(names)}")
     plugins = [plugin for plugin, tried in zip(setup.plugins, listing.plugins, strict=True) if tried.registered]
-    # The plugins' session has the sizes of --dim in place of the axes' names, so only the CPU's can check those.
-    feed: Feed = (lambda _: reference.inputs) if reference else partial(_inputs, options, False, False)
-    found = measure(model, core, on_devices(core, plugins, selected, options, options.cpu_fallback), feed, options.runs)
-    tolerance = Tolerance(options.atol, options.rtol)
-    verdict, outputs = judge_measurement(found, reference, tolerance, cpu_is_chosen=CPU_EP in names)
+    with ModelDriver(model, core, options, check_names=True) as driver:
+        cpu = _cpu_latency(model, driver) if options.compare else None
+        console.step(f"Running on {listed(names)}")
+        found = driver.run(on_devices(core, plugins, selected, options, options.cpu_fallback))
+        run = driver.judge(model.name, found, cpu_is_chosen=CPU_EP in names)
     if found.attempt.failure:
-        return result(*verdict, selected=selected)
-    cpu = reference.latency if reference else None
-    return result(*verdict, outputs, found.nodes, found.latency, selected=selected, inputs=found.inputs, cpu=cpu)
+        return result(run.state, run.reason, selected=selected)
+    return result(
+        run.state, run.reason, run.outputs, run.nodes, run.latency, selected=selected, inputs=found.inputs, cpu=cpu
+    )
 
 
-def _reference(model: Path, core: Core, options: PluginRunOptions) -> Measurement:
+def _cpu_latency(model: Path, driver: ModelDriver) -> Latency | None:
     console.step("Running on the CPU EP, for comparison")
-    feeds = [partial(_inputs, options, typical, True) for typical in (False, True)]
-    reference = measure_on_cpu(model, core, feeds, options.runs)
+    reference = driver.run_on_cpu()
     if reference.attempt.failure:
         raise UsageError(
             f"The CPU EP cannot run {model.name}: {reference.attempt.failure}",
             "If random inputs do not suit it, give --dim or --input. If only a plugin can run it, add --no-compare.",
         )
-    return reference
-
-
-def _inputs(options: PluginRunOptions, typical: bool, check_axes: bool, ports: Sequence[Input]) -> Mapping[str, Tensor]:
-    require_known_names(ports, options, check_axes=check_axes)
-    return make_inputs(ports, options, typical=typical)
+    return reference.latency
