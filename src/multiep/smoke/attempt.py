@@ -1,8 +1,10 @@
 """Runs steps in a helper process of their own, and records how far they got."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from multiep.smoke.remote import EndedError, RefusedError, Remote, Runner, started
 
@@ -32,10 +34,13 @@ class Attempt:
         return f"{self.crash or 'the process ended'} while {self.stage}" if self.crash or not self.finished else None
 
 
-def run_in_helper(steps: Callable[[Remote, Attempt], None], runner: Runner, timeout: float) -> Attempt:
+def run_in_helper(
+    steps: Callable[[Remote, Attempt], None], runner: Runner, timeout: float, preloaded: Sequence[Path] = ()
+) -> Attempt:
     attempt = Attempt()
     with started(runner, timeout) as remote:
         try:
+            _preload(preloaded, remote, attempt)
             steps(remote, attempt)
             attempt.finished = True
         except RefusedError as error:
@@ -48,3 +53,15 @@ def run_in_helper(steps: Callable[[Remote, Attempt], None], runner: Runner, time
         news = " ".join(line for line in attempt.log.splitlines() if line not in attempt.error)
         attempt.error = " ".join(_NOISE.sub("", f"{attempt.error} {news}").split())
     return attempt
+
+
+def _preload(libraries: Sequence[Path], remote: Remote, attempt: Attempt) -> None:
+    """Open those that can be opened, which may need each other. One that cannot matters only to what imports it."""
+    stage, pending, count = attempt.stage, list(libraries), 0
+    while count != (count := len(pending)):
+        for library in pending[::-1]:
+            attempt.stage = f"loading {library.name}"
+            with suppress(RefusedError):
+                remote.open(library)
+                pending.remove(library)
+    attempt.stage = stage

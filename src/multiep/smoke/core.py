@@ -20,6 +20,7 @@ from multiep.smoke.attempt import Attempt, run_in_helper
 from multiep.smoke.linked import LinkedHelper
 from multiep.smoke.remote import Remote, Runner
 from multiep.smoke.runners import NoRunnerError, runner_for
+from multiep.smoke.surroundings import Surroundings, surroundings_of
 from multiep.util.errors import UsageError
 from multiep.util.scratch import scratch_folder
 
@@ -32,6 +33,7 @@ class Core:
     bundle: Bundle
     host: Host
     timeout: float
+    surroundings: Surroundings
     plugin_folders: tuple[Path, ...] = ()  # that plugins need on the search path
     linked: LinkedHelper | None = None  # of a static core
     given_runner: Runner | None = None  # in place of the one for its platform
@@ -46,7 +48,8 @@ class Core:
 
     @cached_property
     def search_paths(self) -> list[Path]:
-        return [folder for folder in (*self.bundle.searched_for(self.binary), *self.plugin_folders) if folder.is_dir()]
+        folders = (*self.bundle.searched_for(self.binary), *self.surroundings.folders, *self.plugin_folders)
+        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
     @cached_property
     def runner(self) -> Runner:
@@ -78,7 +81,7 @@ class Core:
         return replace(self, plugin_folders=self.plugin_folders + added) if added else self
 
     def attempt(self, steps: Callable[[Remote, Attempt], None]) -> Attempt:
-        return run_in_helper(steps, self.runner, self.timeout)
+        return run_in_helper(steps, self.runner, self.timeout, self.surroundings.preloaded)
 
 
 @contextmanager
@@ -92,7 +95,8 @@ def found_core(
     Criteria(search_paths=search_paths)  # refuses one that is no folder
     with opened(path) as contents:
         bundle = Bundle(contents, search_paths)
-        core = Core(_core_of(bundle, path, host), bundle, host, timeout)
+        binary = _core_of(bundle, path, host)
+        core = Core(binary, bundle, host, timeout, surroundings_of(binary, bundle))
         if core.binary.is_loadable:
             yield core
             return

@@ -26,7 +26,8 @@ def judge_load_failure(core: Core, attempt: Attempt, loading: Path | None) -> Ve
     if not shortcoming and not (loading and _LOAD_FAILURE.search(said)):
         return None
     home = core.binary.path.parent  # on Windows it stands in for the program's folder
-    inspection = audit(loading or home, Criteria(search_paths=[*core.search_paths, *[home] * is_windows]))
+    folders = [*core.search_paths, *(path.parent for path in core.surroundings.preloaded), *[home] * is_windows]
+    inspection = audit(loading or home, Criteria(search_paths=list(dict.fromkeys(folders))))
     if cause := next((finding for finding in inspection.findings if finding.severity == "error"), None):
         return Verdict("failed", f"{cause.message} {cause.fix}")
     if shortcoming:

@@ -6,9 +6,9 @@ Their numbers are small multiples of 1/4, so the results are exact even on an EP
 from contextlib import suppress
 from dataclasses import dataclass
 
+from multiep.smoke.runners import made_once
 from multiep.util.errors import ToolError
-from multiep.util.files import atomic, short_digest
-from multiep.util.locks import locked
+from multiep.util.files import short_digest
 from multiep.util.paths import cache_root
 
 INPUT = [[1.0, -2.0, 0.5], [3.0, 0.25, -1.0]]
@@ -25,17 +25,15 @@ class BuiltInModel:
     def encoded(self) -> bytes:
         """Return the model as a file would hold it. The cache keeps it, since importing onnx takes over a second."""
         path = cache_root() / "smoke" / f"model-{short_digest(self.graph)}.onnx"
-        with suppress(OSError):
-            return path.read_bytes()
+        with suppress(OSError, ToolError):  # the test needs no cache that it can write to
+            return made_once(path, lambda scratch: scratch.write_bytes(self._parsed())).read_bytes()
+        return self._parsed()
+
+    def _parsed(self) -> bytes:
         import onnx.parser
 
-        encoded: bytes = onnx.parser.parse_model(
-            f'<ir_version: 7, opset_import: ["": 13]> {self.graph}'
-        ).SerializeToString()
-        # The test needs no cache that it can write to.
-        with suppress(OSError, ToolError), locked(path), atomic(path) as scratch:
-            scratch.write_bytes(encoded)
-        return encoded
+        model = onnx.parser.parse_model(f'<ir_version: 7, opset_import: ["": 13]> {self.graph}')
+        return bytes(model.SerializeToString())
 
 
 DENSE = BuiltInModel(

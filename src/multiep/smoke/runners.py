@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from multiep.model.declarations import Emulator, Platform
 from multiep.model.host import Host
 from multiep.smoke.remote import EndedError, Runner, started
 from multiep.util import console
-from multiep.util.files import atomic, sha256_of
+from multiep.util.files import atomic, can_write_in, read_regular_file, regular_file, remove, rename, sha256_of
 from multiep.util.locks import locked
 from multiep.util.paths import cache_root
+from multiep.util.scratch import scratch_folder
 
 HELPER_SOURCE = Path(__file__).with_name("helper.c")
 _SEARCH_VARIABLES = {"windows": "PATH", "linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH"}
@@ -49,7 +51,10 @@ def runner_for(platform: Platform, host: Host, home: Path, search_paths: Sequenc
         raise NoRunnerError(f"{cannot} without {lacking}; on Debian: apt install {emulator.packages}")
     helper = _helper(emulator, platform, compiler)
     runner = _wine(program, helper, folders) if emulator.name == "wine" else _qemu(program, helper, compiler, folders)
-    _try_out(runner, helper)
+    with locked(helper):
+        fault = _renew_wine(runner) if emulator.name == "wine" else _try_out(runner)
+    if fault:
+        raise NoRunnerError(f"{runner.name} does not start here: it {fault}")
     return replace(runner, compiler=compiler)
 
 
@@ -58,16 +63,36 @@ def _helper(emulator: Emulator, platform: Platform, compiler: str) -> Path:
     path = (
         cache_root() / "smoke" / f"{platform.name}-{sha256_of(HELPER_SOURCE)[:12]}" / ("helper" + ".exe" * is_windows)
     )
-    with locked(path):
-        if not path.is_file():
-            with atomic(path) as scratch:
-                command = [compiler, "-O1", "-o", str(scratch), str(HELPER_SOURCE), *(() if is_windows else ("-ldl",))]
-                done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-                if done.returncode:
-                    said = done.stderr.strip()[-300:]
-                    raise NoRunnerError(
-                        f"{emulator.compiler} failed ({said}); on Debian: apt install {emulator.packages}"
-                    )
+
+    def compile_to(scratch: Path) -> None:
+        command = [compiler, "-O1", "-o", str(scratch), str(HELPER_SOURCE), *(() if is_windows else ("-ldl",))]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            said = done.stderr.strip()[-300:]
+            raise NoRunnerError(f"{emulator.compiler} failed ({said}); on Debian: apt install {emulator.packages}")
+
+    if path.is_file() and not can_write_in(path.parent):  # it could not be made anew, and trying it out judges it
+        return path
+    return made_once(path, compile_to, os.X_OK)
+
+
+def made_once(path: Path, make: Callable[[Path], object], access: int = os.R_OK) -> Path:
+    """Return a file of the cache. Make it, unless it is there with the hash that it had when it was made."""
+    record = path.with_name(f"{path.name}.sha256")
+
+    def is_intact() -> bool:
+        with suppress(OSError):
+            return os.access(path, access) and read_regular_file(record) == sha256_of(regular_file(path)).encode()
+        return False
+
+    if not is_intact():
+        with locked(path):
+            if not is_intact():
+                for stale in (record, *[path] * path.is_dir()):
+                    remove(stale)
+                with atomic(path) as scratch:
+                    make(scratch)
+                    record.write_text(sha256_of(scratch), encoding="ascii")
     return path
 
 
@@ -101,10 +126,31 @@ def _qemu(program: str, helper: Path, compiler: str, folders: Sequence[Path]) ->
     return Runner("qemu", (program, "-L", str(system.parent), str(helper)), environment, shortcomings=_SYSROOT_LACKS)
 
 
-def _try_out(runner: Runner, helper: Path) -> None:
-    """Start the emulator once, so that its own failure is not blamed on the bundle and Wine can set itself up."""
-    with locked(helper), started(runner, _FIRST_START) as remote:
+def _try_out(runner: Runner) -> str | None:
+    """Start the emulator once, so that its own failure is not blamed on the bundle. Say how it ended, if it did."""
+    with started(runner, _FIRST_START) as remote:
         try:
             remote.put(b"")
         except EndedError:
-            raise NoRunnerError(f"{runner.name} does not start here: it {remote.finish() or 'ended'}") from None
+            return remote.finish() or "ended"
+    return None
+
+
+def _renew_wine(runner: Runner) -> str | None:
+    """Try Wine out, which sets its prefix up. A damaged prefix is replaced, but only once a new one is seen to work."""
+    prefix = Path(runner.env["WINEPREFIX"])
+    is_new = not prefix.exists()
+    is_emptied = any(
+        not dll.is_file() or not dll.stat().st_size for dll in prefix.glob("drive_c/windows/system32/*.dll")
+    )
+    # A second try, since Wine may fail to start while its last server is still shutting down.
+    fault = "has emptied files" if is_emptied else _try_out(runner) and _try_out(runner)
+    if not fault or is_new:
+        return fault
+    console.step(f"  Wine does not work in {prefix}, so it is set up anew")
+    with scratch_folder(prefix.parent) as scratch:
+        if fault := _try_out(replace(runner, env={**runner.env, "WINEPREFIX": str(scratch / "new")})):
+            return fault
+        rename(prefix, scratch / "old")
+        rename(scratch / "new", prefix)
+    return _try_out(runner)
