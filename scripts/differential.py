@@ -22,15 +22,15 @@ from typing import Literal
 
 from real_packages import CACHE, asar_program
 
+from multiep.audit.inspection import audit
+from multiep.binary.elf import EditableElf
+from multiep.binary.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC
 from multiep.fit.prune import plan_pruning
-from multiep.inspect.audit import audit
 from multiep.model import registry
 from multiep.model.host import detect_host
-from multiep.nvidia.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC
 from multiep.smoke.remote import started
 from multiep.smoke.runners import runner_for
 from multiep.stage.runpath import set_runpath
-from multiep.util.elf import Layout
 from multiep.util.errors import MultiepError, UsageError
 
 # With no start files the library runs no code of its own, so the loader alone decides.
@@ -80,13 +80,13 @@ def _edges(content: bytes) -> list[range]:
 
 def _elf_headers(content: bytes) -> list[range]:
     size, count = struct.unpack_from("<HH", content, 54)
-    dynamic = Layout(io.BytesIO(content)).dynamic
+    dynamic = EditableElf(io.BytesIO(content)).dynamic
     return [range(4, 64), range(64, 64 + size * count), range(dynamic.offset, dynamic.offset + dynamic.file_size)]
 
 
 def _elf_tables(content: bytes) -> list[range]:
     """Return all that an editor goes by: the headers, the sections, the relocations and the GPU code's headers."""
-    layout = Layout(io.BytesIO(content))
+    layout = EditableElf(io.BytesIO(content))
     relocations = [range(part.offset, part.offset + part.size) for part in layout.sections if part.kind == 4]
     return [*_elf_headers(content), range(layout.sections_at, len(content)), *relocations, _gpu_headers(content)]
 

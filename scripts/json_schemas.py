@@ -12,12 +12,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from multiep.acquire.tree_facts import Dep
+from multiep.audit.needs import Requirement
+from multiep.audit.summary import ResolvedImport, Saving, SeenApplication, Telemetry
 from multiep.explain.report import Cause, Evidence
-from multiep.inspect.needs import Requirement
-from multiep.inspect.overview import ResolvedImport
-from multiep.inspect.seen import SeenApplication
-from multiep.inspect.sizes import Saving
-from multiep.inspect.telemetry import Telemetry
 from multiep.model.manifest import FileEntry, Manifest, VendorManifest
 from multiep.model.pack_index import PackIndex
 from multiep.model.pins import Combination, Download

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 MINGW, WINE = Path("/usr/x86_64-w64-mingw32/lib"), Path("/usr/lib/x86_64-linux-gnu/wine/x86_64-windows")
-LIST = Path(__file__).parents[1] / "src/multiep/inspect/windows-dlls.txt"
+LIST = Path(__file__).parents[1] / "src/multiep/audit/windows-dlls.txt"
 NOT_IN_WINDOWS = re.compile(
     r"d3dx.*|d3dcompiler_(3.|4[0-6])|d3drm|x3daudio.*|xapofx.*|xaudio2_[0-7]|xinput1_[1-3]|msvc[imopr]+\d.*|vc[a-z]+\d.*"
     r"|mfc.*|atl\d+|opencl|vulkan-1|openal32|directml|zlib1|msdasql|cards|inkobj|gpkcsp|fusion"

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from multiep.acquire.cache import Cache
-from multiep.inspect.bundle import LIBRARY_NAME
+from multiep.audit.bundle import LIBRARY_NAME
 from multiep.model.pins import Download
 from multiep.util.files import atomic, short_digest
 from multiep.util.locks import locked

@@ -16,8 +16,8 @@ from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES
 from multiep.acquire.source import source_ready
+from multiep.audit.readers import read_binary
 from multiep.cli.main import main
-from multiep.inspect.readers import read_binary
 from multiep.model import registry
 from multiep.model.host import detect_host
 from multiep.smoke.remote import EndedError, RefusedError, started

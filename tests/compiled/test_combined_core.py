@@ -6,7 +6,7 @@ import pytest
 from helpers import need_linux_x64, ok
 
 from multiep import api
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(4 * 3600)]
 

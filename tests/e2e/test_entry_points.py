@@ -14,8 +14,8 @@ from declaring import ACME, ENTRY_POINT, acme_folder
 from helpers import ROOT, closed_address, commit_all, git, need_linux_x64, ok, run, write_files
 
 from multiep import api
+from multiep.audit.findings import SEVERITIES
 from multiep.cli.commands import COMMANDS
-from multiep.inspect.findings import SEVERITIES
 
 
 def nox(*words, **options):

@@ -13,7 +13,7 @@ from real_packages import files, reference_bundle
 
 from multiep import api
 from multiep.acquire.cache import Cache
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 from multiep.model import registry
 from multiep.model.pins import Download
 from multiep.stage.runpath import set_runpath

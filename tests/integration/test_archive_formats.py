@@ -20,7 +20,7 @@ from helpers import compile_library, found, need, need_linux_x64, ok, run, write
 from real_packages import asar_program
 
 from multiep import api
-from multiep.inspect.contents import ArchiveBundle, bundles_in
+from multiep.audit.contents import bundles_in
 from multiep.stage.runpath import set_runpath
 from multiep.util.errors import ToolError, UsageError
 from multiep.util.unpack import limits, unpack
@@ -161,8 +161,8 @@ def test_an_asar_inside_an_application(cli, flawed):
         "resources/app.asar.unpacked/onnxruntime-node/binding.node",
         "resources/app.asar!/onnxruntime-node/liba.so",
     ]
-    inner = [(part.format, part.outer.label(part.archive)) for part in bundles_in(Path("app")) if _is_inner(part)]
-    assert inner == [("asar", "resources/app.asar")]
+    inner = [(part.bundle.tree.archive_format, part.bundle.prefix) for part in bundles_in(Path("app"))][1:]
+    assert inner == [("asar", "resources/app.asar!/")]
     asar = Path("app/resources/app.asar")
     assert labels(asar) == ["onnxruntime-node/liba.so", "app.asar.unpacked/onnxruntime-node/binding.node"]
 
@@ -172,10 +172,6 @@ def test_an_asar_inside_an_application(cli, flawed):
         asar.write_bytes(damaged)
         assert said in refusal(cli, asar)
         assert ("not-checked", "resources/app.asar") in found("app")
-
-
-def _is_inner(part):
-    return isinstance(part, ArchiveBundle) and part.outer is not None
 
 
 @pytest.mark.parametrize("entry", [{"files": {"..": {"files": {"a": {"offset": "0", "size": 0}}}}}, {"files": 3}, {}])

@@ -6,8 +6,8 @@ import pytest
 from helpers import MINGW, compile_dll, compile_library, found, glibc_loads, need, need_linux_x64, ok
 from real_packages import files
 
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 
 CORE = "int OrtGetApiBase(void) { return 0; } int other(void) { return 1; }"
 

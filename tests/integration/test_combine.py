@@ -7,9 +7,9 @@ from helpers import ROOT, build_tool, compile_library, found, need_linux_x64, ok
 from real_packages import files, link_into
 
 from multiep import api
+from multiep.audit.build_info import vtable_length
+from multiep.audit.readers import read_binary
 from multiep.compile.combine import require_same_interface
-from multiep.inspect.readers import read_binary
-from multiep.inspect.readers.vtables import vtable_length
 from multiep.util.errors import CheckError
 
 pytestmark = pytest.mark.network

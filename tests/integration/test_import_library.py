@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import MINGW, compile_dll, need, ok
 
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 from multiep.stage.import_library import import_library
 
 FUNCTIONS = ["a", "OrtGetApiBase", "eight888", "with_a_name_of_odd_length"]

@@ -8,10 +8,10 @@ import pytest
 from helpers import ROOT, RUNPATH, compile_library, found
 from real_packages import archive, files, link_into, unpacked
 
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.findings import SEVERITIES, Finding
-from multiep.inspect.results import Results
-from multiep.inspect.views.verdict import verdict
+from multiep.audit.criteria import Criteria
+from multiep.audit.findings import SEVERITIES, Finding
+from multiep.audit.report import verdict
+from multiep.audit.results import Results
 from multiep.nvidia.gpus import coverage, parse_driver, parse_gpu
 
 EXECSTACK = "-Wl,-z,execstack"

@@ -7,7 +7,7 @@ from helpers import found, need_linux_x64, ok
 from real_packages import archive, files, reference_bundle, unpacked
 
 from multiep import api
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 
 pytestmark = pytest.mark.network
 UNNUMBERED = "not-checked"  # some Linux providers hold no release number

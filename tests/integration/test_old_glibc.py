@@ -8,7 +8,7 @@ from helpers import need_linux_x64, ok
 from old_glibc import ANSWER, build_sample, old_system, toolchain
 
 from multiep import api
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 from multiep.model import registry
 from multiep.model.host import detect_host
 from multiep.smoke.old_glibc import run_under_sysroot

@@ -10,9 +10,9 @@ import pytest
 from helpers import ROOT, build_tool, found, need, need_linux_x64, ok, run, write_files
 
 from multiep import api
+from multiep.audit.readers import read_binary
 from multiep.compile.link_line import LinkLine, read_link_line
 from multiep.compile.static import merge
-from multiep.inspect.readers import read_binary
 from multiep.model import registry
 from multiep.util.errors import ToolError
 

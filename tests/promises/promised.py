@@ -41,7 +41,7 @@ def command_parser() -> argparse.ArgumentParser:
 
 def finding_severities() -> dict[str, str]:
     """Reaches into a private module. Follow the table here when it moves."""
-    from multiep.inspect.findings import SEVERITIES
+    from multiep.audit.findings import SEVERITIES
 
     return dict(SEVERITIES)
 

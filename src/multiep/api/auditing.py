@@ -20,8 +20,8 @@ from multiep.util.paths import absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
-    from multiep.inspect.diff import Difference
-    from multiep.inspect.report import Inspection
+    from multiep.audit.diff import Difference
+    from multiep.audit.inspection import Inspection
     from multiep.smoke.report import SmokeResult
 
 
@@ -39,7 +39,7 @@ def inspect(
     models: Iterable[AnyPath] = (),
 ) -> Inspection:
     """Audit a library, a folder or an archive; by default the output folder. Findings are results, not exceptions."""
-    from multiep.inspect.audit import audit
+    from multiep.audit.inspection import audit
     from multiep.nvidia.gpus import parse_driver, parse_gpus
     from multiep.workload.reader import read_workload
 
@@ -47,7 +47,7 @@ def inspect(
     subject = workspace.out_folder() if path is None else absolute(path)
     page, models = None if html is None else absolute(html), list(models)
     if page:
-        from multiep.inspect.views.page import may_replace
+        from multiep.audit.page import may_replace
 
         check_output("--html", page, [subject, *map(absolute, models)], partial(may_replace, audited=subject))
     standing = standing_criteria(ignore, floors or {}, workspace.settings)
@@ -70,7 +70,7 @@ def inspect(
 
 def diff(old: AnyPath, new: AnyPath) -> Difference:
     """Show what changed between two libraries, folders or archives."""
-    from multiep.inspect.diff import compare
+    from multiep.audit.diff import compare
 
     return compare(absolute(old), absolute(new))
 

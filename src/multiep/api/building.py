@@ -25,9 +25,9 @@ from multiep.util.paths import absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
+    from multiep.audit.criteria import Criteria
     from multiep.compile.doctor import Diagnosis
     from multiep.compile.planner import Planner
-    from multiep.inspect.criteria import Criteria
     from multiep.plan.build import Plan
     from multiep.workflows.output import Outcome
     from multiep.workload.operators import Workload

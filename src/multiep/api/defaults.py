@@ -12,7 +12,7 @@ from multiep.model.settings import FILE_NAME, Settings
 from multiep.util.errors import UsageError
 
 if TYPE_CHECKING:
-    from multiep.inspect.criteria import Criteria
+    from multiep.audit.criteria import Criteria
     from multiep.workload.operators import Workload
 
 AnyPath: TypeAlias = "str | os.PathLike[str]"
@@ -48,7 +48,7 @@ def delivered_workload(models: Iterable[AnyPath], options: ModelOptions | None, 
 
 def standing_criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
     """Combine flags with multiep.toml: they add to its waivers, and replace its floors."""
-    from multiep.inspect.criteria import Criteria, Waiver, parse_floors
+    from multiep.audit.criteria import Criteria, Waiver, parse_floors
 
     try:
         waivers = [Waiver(waiver.code, waiver.file) for waiver in settings.waivers]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.published import unpack_matching
-from multiep.inspect.facts import Binary
-from multiep.inspect.readers import read_binary
-from multiep.inspect.readers.vtables import vtable_length
+from multiep.audit.build_info import vtable_length
+from multiep.audit.facts import Binary
+from multiep.audit.readers import read_binary
 from multiep.model.declarations import BRIDGE, ArtifactRule, Platform, Problem
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from multiep.audit.facts import ANY_ARCH
+from multiep.audit.findings import Finding, listed
+from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, VENDOR
 from multiep.explain.scan import Sighting
-from multiep.inspect.facts import ANY_ARCH
-from multiep.inspect.findings import Finding, listed
-from multiep.inspect.suppliers import CPP_RUNTIME, DRIVER, VENDOR
 from multiep.util.library_names import split_name
 
 if TYPE_CHECKING:
-    from multiep.inspect.report import Inspection
+    from multiep.audit.inspection import Inspection
 
 _LEFT_TO_THE_MACHINE = (VENDOR, CPP_RUNTIME, DRIVER)  # the likeliest to be absent comes first
 _NOT_FOUND = ("missing-dependency", "unreachable-dependency")

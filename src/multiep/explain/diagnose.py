@@ -7,12 +7,12 @@ from pathlib import Path
 from string import Formatter
 from typing import IO
 
+from multiep.audit.findings import Finding
 from multiep.explain.application import Fit, best_fit
 from multiep.explain.logtext import blocks_of, encoding_named, not_a_log
 from multiep.explain.products import with_products
 from multiep.explain.report import Cause, Evidence, Explanation
 from multiep.explain.scan import Scan, Sighting
-from multiep.inspect.findings import Finding
 from multiep.pins.store import PinStore
 from multiep.util.errors import UsageError
 from multiep.util.shell import quoted, shell_of
@@ -48,7 +48,7 @@ def explain_stream(stream: IO[bytes], name: str, context: Context) -> Explanatio
     roots = _root_first(scan.sightings)
     if context.application is None:
         return Explanation(name, _causes([*map(Fit, roots)], context.pins), scan.errors, scan.last)
-    from multiep.inspect.audit import audit  # slow to import, and most logs come alone
+    from multiep.audit.inspection import audit  # slow to import, and most logs come alone
 
     application = audit(context.application)
     best = best_fit(roots, application) if roots else None

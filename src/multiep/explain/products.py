@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
+from multiep.audit.findings import listed
 from multiep.explain.signatures import DATA, MANUAL
-from multiep.inspect.findings import listed
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider, VendorRuntime
 from multiep.model.pins import ComponentPin

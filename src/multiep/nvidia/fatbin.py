@@ -4,15 +4,12 @@ nvcc writes one container for each source file, with one entry of machine code o
 driver chooses in each container separately, and containers differ: some hold only PTX, or only some architectures.
 """
 
-import struct
 from collections.abc import Collection
 from typing import NamedTuple
 
+from multiep.binary.fatbin import PTX
 from multiep.nvidia.gpus import coverage
 
-MAGIC, PTX, CUBIN = 0xBA55ED50, 1, 2
-CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, payload size
-ENTRY = struct.Struct("<HHIQ8xHHI8xQ")  # kind, version, header size, payload size, PTX's minor and major, SM, flags
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _TEGRA = (53, 62, 72, 87, 101, 110)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from multiep.inspect.audit import audit
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.views.text import findings_lines
+from multiep.audit.criteria import Criteria
+from multiep.audit.inspection import audit
+from multiep.audit.report import findings_lines
 from multiep.package.formats import PackageFormat
 from multiep.package.members import Member
 from multiep.util.errors import CheckError, UsageError

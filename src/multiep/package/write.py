@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from multiep.inspect.criteria import Criteria
+from multiep.audit.criteria import Criteria
 from multiep.model.binding import Binding, Interpreter
 from multiep.model.manifest import Manifest
 from multiep.model.options.package import GITHUB_LIMIT, PackageOptions, timestamp

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.source import describe_download
-from multiep.inspect.audit import audit
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.facts import Binary
-from multiep.inspect.findings import listed
-from multiep.inspect.loader import Link, resolve
-from multiep.inspect.suppliers import DRIVER, OS, supplier_of
-from multiep.inspect.views.text import findings_lines
+from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary
+from multiep.audit.findings import listed
+from multiep.audit.inspection import audit
+from multiep.audit.loader import resolve
+from multiep.audit.reading import BundleReader, read_bundle
+from multiep.audit.report import findings_lines
+from multiep.audit.resolved import Link
+from multiep.audit.suppliers import DRIVER, OS, supplier_of
 from multiep.model.declarations import Platform
 from multiep.model.manifest import UNKNOWN_LICENSE, PluginEntry, Source
 from multiep.model.target import Target
@@ -105,7 +106,7 @@ def _is_its_own(code: str) -> bool:
 def _makers_files(choice: PinnedPlugin, library: Binary, root: Path) -> Iterator[tuple[str, tuple[Path, str]]]:
     """Yield all the libraries of a pinned plugin, since only its maker knows which it opens at run time."""
     folder = library.path.parent
-    binaries = Bundle(folder).binaries
+    binaries = read_bundle(folder).binaries
     present = {binary.path for binary in binaries}
     for binary in binaries:
         # A wheel has no links, so it may hold a library under several names. The one that loaders ask for ships.
@@ -124,12 +125,12 @@ def _makers_files(choice: PinnedPlugin, library: Binary, root: Path) -> Iterator
 
 def _dependencies(library: Path, pins: PinStore) -> Iterator[tuple[str, tuple[Path, str]]]:
     """Yield what the loader would take from the library's folder and below, under the names that it asks for."""
-    bundle = Bundle(library)
-    links = [link for load in resolve(bundle) for link in load.links]
+    reader = BundleReader(library)
+    links = [link for load in resolve(reader) for link in load.links]
     barred = {link.library for link in links if link.library and _stays_behind(link, pins)}
     for link in links:
         if link.found and link.library and barred.isdisjoint((*link.chain, link.library)):
-            yield link.found.relative_to(bundle.root).as_posix(), (link.found, "library")
+            yield link.found.relative_to(reader.bundle.root).as_posix(), (link.found, "library")
     if barred:
         names = listed(sorted(binary.path.name for binary in barred), 20)
         console.step(f"note: these are not {library.name}'s to ship, and are left out: {names}")

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.facts import FIRST_PLUGIN_ORT, Binary
-from multiep.inspect.plugin_interface import lacking_export
+from multiep.audit.bundle import Bundle
+from multiep.audit.facts import FIRST_PLUGIN_ORT, Binary, lacking_export
+from multiep.audit.reading import read_bundle
 from multiep.model.manifest import PluginEntry
 from multiep.util.errors import UsageError
 from multiep.util.library_names import split_name
@@ -36,7 +36,7 @@ def default_name(library: Path) -> str:
 
 def read_plugin(library: Path) -> Binary:
     """Read a plugin's library. For a file that is no plugin, raise an error that says what it is."""
-    bundle = Bundle(library)
+    bundle = read_bundle(library)
     binary = next(iter(bundle.binaries), None)
     if binary is None:
         why = next(iter(bundle.damaged.values()), "it is not a PE, ELF or Mach-O file")

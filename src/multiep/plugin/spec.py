@@ -8,7 +8,8 @@ from pathlib import Path
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpacked import unpacked
-from multiep.inspect.bundle import LIBRARY_NAME, Bundle
+from multiep.audit.bundle import LIBRARY_NAME
+from multiep.audit.reading import read_bundle
 from multiep.model.declarations import Platform
 from multiep.model.pins import ComponentFile, ComponentPin, PluginTraits
 from multiep.pins.store import PinStore
@@ -53,7 +54,7 @@ class PinnedPlugin:
 
     def _add_names(self, folder: Path) -> None:
         """Give each library the names that a wheel cannot hold as links: its SONAME, and those that the pin lists."""
-        binaries = Bundle(folder).binaries if folder.is_dir() else ()
+        binaries = read_bundle(folder).binaries if folder.is_dir() else ()
         sonames = {
             binary.path.with_name(binary.loader_name): binary.path
             for binary in binaries

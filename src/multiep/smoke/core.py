@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.contents import opened
-from multiep.inspect.cores import cores_in
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.facts import Binary
+from multiep.audit.bundle import Bundle, cores_in
+from multiep.audit.contents import opened
+from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary
+from multiep.audit.reading import BundleReader
 from multiep.model import registry
 from multiep.model.declarations import Platform
 from multiep.model.host import Host
@@ -94,9 +94,10 @@ def found_core(
     """
     Criteria(search_paths=search_paths)  # refuses one that is no folder
     with opened(path) as contents:
-        bundle = Bundle(contents, search_paths)
+        reader = BundleReader(contents, search_paths)
+        bundle = reader.bundle
         binary = _core_of(bundle, path, host)
-        core = Core(binary, bundle, host, timeout, surroundings_of(binary, bundle))
+        core = Core(binary, bundle, host, timeout, surroundings_of(binary, reader))
         if core.binary.is_loadable:
             yield core
             return

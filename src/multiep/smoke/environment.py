@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from multiep.inspect.facts import Binary
+from multiep.audit.facts import Binary
 from multiep.model.declarations import ExecutionProvider
 from multiep.plugin.library import Plugin
 from multiep.smoke.attempt import ADDING, Attempt

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from multiep.inspect.facts import Binary
-from multiep.inspect.readers.built_with import has_text
+from multiep.audit.build_info import has_text
+from multiep.audit.facts import Binary
 from multiep.model.declarations import Platform
 from multiep.model.linking import linker_arguments, usual_link
 from multiep.model.manifest import StaticLink

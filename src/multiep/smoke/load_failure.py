@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from multiep.inspect.audit import audit
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.suppliers import DRIVER, VENDOR
+from multiep.audit.criteria import Criteria
+from multiep.audit.inspection import audit
+from multiep.audit.suppliers import DRIVER, VENDOR
 from multiep.smoke.attempt import Attempt
 from multiep.smoke.core import Core
 from multiep.smoke.report import Verdict

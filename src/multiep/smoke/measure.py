@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from multiep.inspect.findings import listed
+from multiep.audit.findings import listed
 from multiep.model.options.models import ModelOptions
 from multiep.plugin.library import Plugin
 from multiep.smoke.attempt import NO_KERNELS, Attempt

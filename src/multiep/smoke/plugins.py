@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from multiep.inspect.facts import Binary
-from multiep.inspect.plugin_interface import too_old
+from multiep.audit.facts import Binary, too_old
 from multiep.plugin.library import Plugin, read_plugin
 from multiep.smoke.attempt import NO_KERNELS, Attempt
 from multiep.smoke.core import Core

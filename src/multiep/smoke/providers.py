@@ -4,11 +4,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from multiep.inspect.audit import audit
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
-from multiep.inspect.readers.built_with import is_built_with
+from multiep.audit.build_info import is_built_with
+from multiep.audit.criteria import Criteria
+from multiep.audit.inspection import audit
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider
 from multiep.model.target import CPU

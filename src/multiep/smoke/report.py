@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from multiep.inspect.findings import listed
-from multiep.inspect.unread import Unread, unread_lines
+from multiep.audit.bundle import Unread, unread_lines
+from multiep.audit.findings import listed
 from multiep.smoke.tensors import Comparison, Tensor, describe
 from multiep.util.console import printable
 

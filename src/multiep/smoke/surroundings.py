@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.facts import Binary
-from multiep.inspect.loader import Link, relative_part, resolve
-from multiep.inspect.suppliers import supplier_of
+from multiep.audit.facts import Binary
+from multiep.audit.loader import resolve
+from multiep.audit.reading import BundleReader
+from multiep.audit.resolved import Link, relative_part
+from multiep.audit.suppliers import supplier_of
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,14 @@ class Surroundings:
     preloaded: tuple[Path, ...] = ()  # libraries to open before the core
 
 
-def surroundings_of(core: Binary, bundle: Bundle) -> Surroundings:
+def surroundings_of(core: Binary, reader: BundleReader) -> Surroundings:
+    bundle = reader.bundle
     applications = bundle.applications_of(core.path)
     if not applications and not any(binary.is_program for binary in bundle.binaries):
         return Surroundings()
     system = {folder for application in applications for folder in application.system_folders}
     folders, preloaded = [], [path for application in applications for path in application.preloaded]
-    for link, found in _supplied(core, bundle):
+    for link, found in _supplied(core, reader):
         # A system's folder on the search path would also replace the helper's own C library.
         if found.parent in system or found.name.lower() != link.wanted.name.rpartition("/")[2].lower():
             preloaded.append(link.library.path if link.library else found)
@@ -36,9 +38,9 @@ def surroundings_of(core: Binary, bundle: Bundle) -> Surroundings:
     return Surroundings(tuple(dict.fromkeys(folders)), tuple(dict.fromkeys(others)))
 
 
-def _supplied(core: Binary, bundle: Bundle) -> Iterator[tuple[Link, Path]]:
+def _supplied(core: Binary, reader: BundleReader) -> Iterator[tuple[Link, Path]]:
     """Yield what the core, its providers and plugins import, and would not find by themselves."""
-    for link in (link for load in resolve(bundle, core.arch) for link in load.links):
+    for link in (link for load in resolve(reader, core.arch) for link in load.links):
         is_needed = any(
             binary.fits(core)
             and (binary.is_plugin or (binary.is_ort_library and binary.path.parent == core.path.parent))

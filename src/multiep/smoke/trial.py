@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from multiep.inspect.cores import DamagedCoreError
-from multiep.inspect.unread import unread_in
+from multiep.audit.bundle import DamagedCoreError, unread_in
 from multiep.model.declarations import ExecutionProvider, Platform
 from multiep.model.host import Host
 from multiep.model.manifest import StaticLink

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from multiep.inspect.findings import listed
+from multiep.audit.findings import listed
 from multiep.model import registry
 from multiep.model.target import CPU
 from multiep.plugin.library import Plugin

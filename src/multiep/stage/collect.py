@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ArtifactRule
 from multiep.model.layout import Layout
 from multiep.model.manifest import FileEntry, Provenance

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from multiep.inspect.suppliers import runtime_of
-from multiep.inspect.vendor_versions import version_of
+from multiep.audit.suppliers import runtime_of
+from multiep.audit.vendor_runtimes import version_of
 from multiep.model import registry
 from multiep.model.linking import usual_link
 from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry, Fit, Provenance, Release, Vendor, part_of

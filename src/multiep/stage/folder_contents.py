@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from multiep.inspect.bundle import Bundle
-from multiep.inspect.cores import cores_in
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.facts import Binary
-from multiep.inspect.findings import listed
-from multiep.inspect.resolved import ResolvedBundle, ep_of, is_for_other_ep
-from multiep.inspect.suppliers import runtime_of, supplier_of
-from multiep.inspect.unread import Unread, unread_in
+from multiep.audit.bundle import Bundle, Unread, cores_in, unread_in
+from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary
+from multiep.audit.findings import listed
+from multiep.audit.reading import BundleReader
+from multiep.audit.resolved import ResolvedBundle, is_for_other_ep
+from multiep.audit.scan import resolve_bundle
+from multiep.audit.suppliers import ep_of, runtime_of, supplier_of
 from multiep.model import registry
 from multiep.model.layout import MANIFEST, METADATA, RUNTIME
 from multiep.model.manifest import Manifest, ManifestError, read_manifest
@@ -54,7 +54,8 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
 
     `plugins` are files that `--plugin` adds later, so they are neither taken nor reported here.
     """
-    bundle = Bundle(folder)
+    resolved = resolve_bundle(BundleReader(folder), Criteria())
+    bundle = resolved.bundle
     core = _core_of(bundle, target, with_vendor=with_vendor)
     if len(core.ort.releases) != 1 or core.ort.releases[0].count(".") != 2:
         raise UsageError(
@@ -62,7 +63,7 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
         )
     home = core.path.parent
     beside = [binary for binary in bundle.binaries if _is_beside(binary, home)]
-    own = _needed(core, beside, target, ResolvedBundle(bundle, Criteria()))
+    own = _needed(core, beside, target, resolved)
     beside = [binary for binary in beside if binary.path not in plugins]
     vendors = {_vendor_path(binary, home): binary for binary in beside if runtime_of(binary)}
     taken = {binary.loader_name for binary in own.values()}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from multiep.inspect.plugin_interface import too_old
-from multiep.inspect.readers import read_binary
-from multiep.inspect.vendor_versions import version_of
+from multiep.audit.facts import too_old
+from multiep.audit.readers import read_binary
+from multiep.audit.vendor_runtimes import version_of
 from multiep.model import registry
 from multiep.model.manifest import FileEntry
 from multiep.model.payload import Payload

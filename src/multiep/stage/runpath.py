@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
-from multiep.util import elf
-from multiep.util.elf import SECTION_ROW, SEGMENT_ROW, TAG, Layout, Segment
+from multiep.audit.readers import read_binary
+from multiep.binary import elf
+from multiep.binary.elf import SECTION_ROW, SEGMENT_ROW, TAG, EditableElf, Segment
+from multiep.binary.raw import DamagedError
 from multiep.util.errors import ToolError
 
 _READABLE, _STRING_TABLE = 4, 3
@@ -28,7 +28,7 @@ def set_runpath(path: Path, runpath: str, *, inherited: bool = False, needed: Se
     with path.open("r+b") as file:
         try:
             read_binary(path)
-            writes = list(_writes(Layout(file), additions))
+            writes = list(_writes(EditableElf(file), additions))
         except (DamagedError, ValueError, struct.error) as error:
             fix = "If it is damaged, get a fresh copy. Otherwise compile it with `multiep build`, which links one in."
             raise ToolError(f"Cannot give {path.name} a RUNPATH: {error}.", fix) from error
@@ -37,7 +37,7 @@ def set_runpath(path: Path, runpath: str, *, inherited: bool = False, needed: Se
             file.write(data)
 
 
-def _writes(layout: Layout, additions: Sequence[tuple[int, str]]) -> Iterator[tuple[int, bytes]]:
+def _writes(layout: EditableElf, additions: Sequence[tuple[int, str]]) -> Iterator[tuple[int, bytes]]:
     """Yield what to write where. What goes past the file's end comes first, so a full disk changes no header."""
     tags = [tag for tag in layout.tags if tag[0] not in (_RPATH, _RUNPATH)]
     room = len(layout.tags) + layout.spare_tags - len(additions)
@@ -64,11 +64,11 @@ def _writes(layout: Layout, additions: Sequence[tuple[int, str]]) -> Iterator[tu
             yield layout.sections_at + index * SECTION_ROW.size, SECTION_ROW.pack(*updated)
 
 
-def _tags_size(layout: Layout) -> int:
+def _tags_size(layout: EditableElf) -> int:
     return (len(layout.tags) + layout.spare_tags + 1) * TAG.size
 
 
-def _string_table(layout: Layout) -> tuple[int, bytes]:
+def _string_table(layout: EditableElf) -> tuple[int, bytes]:
     """Return the address and the content. The loader ignores the stated size, so it may be wrong in a working file."""
     values = dict(layout.tags)
     if _STRTAB not in values or _STRSZ not in values:
@@ -81,7 +81,7 @@ def _string_table(layout: Layout) -> tuple[int, bytes]:
     return address, strings
 
 
-def _new_segment(layout: Layout, offset: int, address: int, used: int) -> Iterator[tuple[int, bytes]]:
+def _new_segment(layout: EditableElf, offset: int, address: int, used: int) -> Iterator[tuple[int, bytes]]:
     segments, skipped = list(layout.segments), _rounded(used, 8)
     note = next((segment for segment in segments if segment.kind == elf.NOTE), None)
     size = used if note else skipped + (len(segments) + 1) * SEGMENT_ROW.size

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.headers import headers_up_to
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ArtifactRule
 from multiep.model.manifest import FileEntry, Headers, Source
 from multiep.model.payload import Payload

@@ -5,12 +5,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from multiep.acquire.cache import Cache
+from multiep.audit.facts import Binary
+from multiep.audit.inspection import Inspection
+from multiep.audit.suppliers import supplier_of
+from multiep.audit.vendor_runtimes import operator_table_of, rules_for
 from multiep.fit.libraries import decide, record, still_wanted
-from multiep.inspect.facts import Binary
-from multiep.inspect.on_demand import operator_table_of
-from multiep.inspect.report import Inspection
-from multiep.inspect.runtime_loads import rules_for
-from multiep.inspect.suppliers import supplier_of
 from multiep.model.manifest import ModifiedFile
 from multiep.model.payload import Payload
 from multiep.stage.plugins import require_no_clash

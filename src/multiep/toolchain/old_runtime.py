@@ -13,10 +13,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from multiep.util.elf import SECTION_ROW, SECTIONS_AT, Section
+from multiep.binary import ar
+from multiep.binary.elf import SECTION_ROW, SECTIONS_AT, Section
 from multiep.util.errors import ToolError
 from multiep.util.files import atomic
-from multiep.util.unpack import ar
 from multiep.util.versions import is_older
 
 _SYMBOL = struct.Struct("<IBBHQQ")  # name, binding and type, visibility, section, value, size

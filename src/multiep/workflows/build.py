@@ -16,6 +16,7 @@ from multiep.acquire.sdks import downloadable
 from multiep.acquire.source import source_ready, tree_version
 from multiep.acquire.tools import tool_folders
 from multiep.acquire.tree_facts import dependencies
+from multiep.audit.bundle import LIBRARY_NAME
 from multiep.compile.binding import keep_binding
 from multiep.compile.combine import take_published
 from multiep.compile.doctor import diagnose
@@ -23,7 +24,6 @@ from multiep.compile.planner import Planner
 from multiep.compile.recovery import compile_with_recovery
 from multiep.compile.static import build_static_core, static_rules
 from multiep.compile.upstream import toolchain_of
-from multiep.inspect.bundle import LIBRARY_NAME
 from multiep.model.binding import Binding
 from multiep.model.layout import Layout
 from multiep.model.payload import Payload

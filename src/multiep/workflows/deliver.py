@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from multiep.acquire.cache import Cache
-from multiep.inspect.telemetry import Telemetry
-from multiep.inspect.unread import Unread
+from multiep.audit.bundle import Unread
+from multiep.audit.summary import Telemetry
 from multiep.model.layout import Layout
 from multiep.model.payload import Payload
 from multiep.model.target import Target

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from multiep.acquire.cache import Cache
-from multiep.inspect.audit import audit
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.views.text import findings_lines
+from multiep.audit.criteria import Criteria
+from multiep.audit.inspection import audit
+from multiep.audit.report import findings_lines
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider, Platform
 from multiep.model.manifest import GENERATOR, VendorManifest, encode_manifest

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from multiep.audit.summary import Telemetry
 from multiep.fit.gpu_code import check_pruning
-from multiep.inspect.telemetry import Telemetry
 from multiep.model.layout import Layout
 from multiep.model.manifest import encode_manifest
 from multiep.model.options.vendor import VendorOptions

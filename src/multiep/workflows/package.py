@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from multiep.acquire.published import unpack_matching
+from multiep.audit.bundle import unread_lines
+from multiep.audit.suppliers import runtime_of
 from multiep.fit.gpu_code import check_pruning
-from multiep.inspect.suppliers import runtime_of
-from multiep.inspect.unread import unread_lines
 from multiep.model.target import Target
 from multiep.package.output_folder import check_output_folder
 from multiep.pins.store import ORT

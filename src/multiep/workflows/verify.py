@@ -8,13 +8,11 @@ from typing import TypeAlias
 
 from msgspec import structs
 
+from multiep.audit.criteria import Criteria
+from multiep.audit.inspection import Inspection, audit
+from multiep.audit.report import findings_lines, size_lines
+from multiep.audit.summary import Telemetry, telemetry_in
 from multiep.fit.gpu_code import prune_gpu_code, warn_unless_run
-from multiep.inspect.audit import audit
-from multiep.inspect.criteria import Criteria
-from multiep.inspect.report import Inspection
-from multiep.inspect.telemetry import Telemetry, telemetry_in
-from multiep.inspect.views.sizes import size_lines
-from multiep.inspect.views.text import findings_lines
 from multiep.model.host import detect_host
 from multiep.model.manifest import Report, Verified
 from multiep.model.payload import Payload

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 from multiep.fit.prune.containers import PackedCode, pack, read_containers
 from multiep.fit.prune.edit import Edit, UnsupportedLayoutError, read_at
 from multiep.fit.prune.elf import ElfLibrary
 from multiep.fit.prune.pe import PeLibrary
-from multiep.inspect.facts import DamagedError
-from multiep.inspect.readers import read_binary
 from multiep.nvidia.gpus import gpu_title
 from multiep.util.errors import UsageError
 from multiep.util.files import atomic

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import IO
 
+from multiep.binary.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC, PTX
 from multiep.fit.prune.edit import Span, UnsupportedLayoutError, read_at
-from multiep.nvidia.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC, PTX, Architecture, chosen_for
+from multiep.nvidia.fatbin import Architecture, chosen_for
 
 _VERSION, _ENTRY_VERSION = 1, 0x101
 _ALIGNMENT = 8

@@ -8,9 +8,9 @@ import struct
 from collections.abc import Iterator
 from typing import IO
 
+from multiep.binary import elf
+from multiep.binary.elf import SECTION_ROW, SEGMENT_ROW, Section, Segment
 from multiep.fit.prune.edit import Edit, Pointer, Span, UnsupportedLayoutError, read_at, read_table
-from multiep.util import elf
-from multiep.util.elf import SECTION_ROW, SEGMENT_ROW, Section, Segment
 
 _RELA, _SYMBOL, _WORD = struct.Struct("<QI4xq"), struct.Struct("<4xB1xH16x"), struct.Struct("<Q")
 _SHARED_LIBRARY = 3
@@ -26,7 +26,7 @@ class ElfLibrary:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._layout = layout = elf.Layout(file)
+        self._layout = layout = elf.EditableElf(file)
         if layout.kind != _SHARED_LIBRARY or layout.machine not in _RELATIVE:
             raise UnsupportedLayoutError("it is not a shared library for x64 or arm64")
         if (names_index := layout.names_index) >= len(layout.sections):

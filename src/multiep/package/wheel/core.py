@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from multiep.inspect.bundle import LIBRARY_NAME
+from multiep.audit.bundle import LIBRARY_NAME
 from multiep.model.binding import Binding
 from multiep.model.declarations import ArtifactRule
 from multiep.model.manifest import FileEntry

@@ -4,7 +4,7 @@ import keyword
 import sys
 from graphlib import CycleError, TopologicalSorter
 
-from multiep.inspect.readers import read_binary
+from multiep.audit.readers import read_binary
 from multiep.model.manifest import PluginEntry
 from multiep.model.payload import Payload
 from multiep.package.archives import filled

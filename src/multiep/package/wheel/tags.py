@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from multiep.inspect.audit import audit
+from multiep.audit.inspection import audit
 from multiep.model.declarations import OS_TITLES, Platform
 from multiep.toolchain.manylinux import LIMITS
 from multiep.util.errors import UsageError

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Self, TypeAlias, cast
 
-from multiep.util.unpack import ar, limits
+from multiep.binary import ar
+from multiep.util.unpack import limits
 from multiep.util.unpack.destination import Destination, chunks_of
 from multiep.util.unpack.streams import decompressed
 from multiep.util.unpack.zip import checked_zip

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from multiep.inspect.report import Inspection
-from multiep.inspect.volumes import joined
+from multiep.audit.contents import joined
+from multiep.audit.inspection import Inspection
 from multiep.model.layout import MANIFEST
 from multiep.model.manifest import Manifest, ManifestError, read_manifest
 from multiep.model.pack_index import Base, InstalledFile, PackIndex

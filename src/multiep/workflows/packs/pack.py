@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from multiep.inspect.report import Inspection
-from multiep.inspect.resolved import ep_of
+from multiep.audit.inspection import Inspection
+from multiep.audit.suppliers import ep_of
 from multiep.model.pack_index import Pack, PackIndex, ServedGpus
 from multiep.model.payload import Payload
 from multiep.model.target import Target

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import structs
 
-from multiep.inspect.facts import Binary
-from multiep.inspect.suppliers import runtime_of
+from multiep.audit.facts import Binary
+from multiep.audit.suppliers import runtime_of
 from multiep.model.manifest import FileEntry, Part, Vendor
 from multiep.model.pack_index import PACK_ID
 from multiep.model.payload import Payload

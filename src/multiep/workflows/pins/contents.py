@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from multiep.acquire.cache import Cache
-from multiep.inspect.facts import Binary, DamagedError
-from multiep.inspect.readers import read_binary
-from multiep.inspect.readers.built_with import is_built_with
-from multiep.inspect.readers.text import library_names
+from multiep.audit.build_info import is_built_with, library_names
+from multiep.audit.facts import Binary
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider, Platform, VendorRuntime
 from multiep.model.pins import Download, GpuCode, Published

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from multiep.inspect.facts import FIRST_PLUGIN_ORT
-from multiep.inspect.plugin_interface import too_old
+from multiep.audit.facts import FIRST_PLUGIN_ORT, too_old
 from multiep.pins.store import ORT
 from multiep.plugin.library import read_plugin
 from multiep.smoke.plugins import try_plugin

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpacked import unpacked
-from multiep.inspect.bundle import Bundle
+from multiep.audit.reading import read_bundle
 from multiep.model.declarations import BRIDGE, Platform
 from multiep.model.host import Host
 from multiep.model.target import Target, parse_target
@@ -40,7 +40,7 @@ class CoreSelector:
     @property
     def platform(self) -> Platform:
         """Return the platform that was named, or else that of the first plugin's library, or else the host's."""
-        binaries = (Bundle(choice.library).binaries for choice in self.choices if isinstance(choice, PluginPath))
+        binaries = (read_bundle(choice.library).binaries for choice in self.choices if isinstance(choice, PluginPath))
         implied = next(filter(None, (platform_of(found[0], self.host) for found in binaries if found)), None)
         return parse_target(self.named_platform or (implied.name if implied else self.host.platform)).platform
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from multiep.inspect.facts import FIRST_PLUGIN_ORT
+from multiep.audit.facts import FIRST_PLUGIN_ORT
 from multiep.smoke.attempt import Attempt
 from multiep.smoke.environment import PluginEnvironment
 from multiep.smoke.plugins import try_plugin

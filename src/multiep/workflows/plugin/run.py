@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from multiep.inspect.findings import listed
+from multiep.audit.findings import listed
 from multiep.model.options.plugin import PluginRunOptions
 from multiep.smoke.inputs import read_given
 from multiep.smoke.measure import ModelDriver, on_devices

@@ -1,0 +1,171 @@
+"""Reads from a library's strings and type information what it was built from and with."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from itertools import count, takewhile
+from pathlib import Path
+
+from multiep.audit.facts import Binary, OrtBuild
+from multiep.model.declarations import ExecutionProvider
+
+_PIECE, _MARGIN = 1 << 20, 256
+# Each pattern starts with fixed bytes, which makes the search many times faster; what precedes them is read after.
+_NAME_ENDS = {"pe": re.compile(rb"\.(?:dll(?=\0)|\0d\0l\0l\0\0\0)"), "elf": re.compile(rb"\.so(\.\d+)*(?=\0)")}
+_RELEASE = re.compile(rb"1\.(?<![\w.-]1\.)\d\d\.\d\d?(?=\0)")
+# Before 1.10 the minor has one digit. Those releases also hold the 1.4.0 of a setting, and FlatBuffers' version.
+_EARLY_RELEASE = re.compile(rb"1\.(?<=\x001\.)[5-9]\.\d(?=\0)")
+_FLATBUFFERS = b"FlatBuffers "
+_COMMIT = re.compile(rb"git-commit-id=([0-9a-f]{7,})")
+_REFUSAL = re.compile(rb" execution provider is not enab")  # the optimiser may have cut off the rest
+_TELEMETRY_HOST = re.compile(rb"\.events\.data\.microsoft\.com")
+_TELEMETRY_SWITCH = re.compile(rb"ORT_DISABLE_TELEMETRY")
+# Microsoft's 1.26.20260508.3.8c546c3 has no patch number before its date; later releases have one.
+_FILE_VERSION = re.compile(r"(1\.\d+(?:\.\d{1,2}(?!\d))?)(?:\.\d{8}\.\d+\.([0-9a-f]{7,}))?")
+
+
+def library_names(binary: Binary) -> frozenset[str]:
+    """Return the library names among a binary's strings, which it may open at run time."""
+    names = set()
+    for piece, start in _pieces(binary) if binary.format in _NAME_ENDS else ():
+        for end in _NAME_ENDS[binary.format].finditer(piece, start):
+            encoding = "utf-16-le" if b"\0" in end[0] else "latin-1"
+            names.add(_word_before(end, encoding) + end[0].decode(encoding).rstrip("\0"))
+    return frozenset(names)
+
+
+def ort_build(binary: Binary) -> OrtBuild:
+    stated = _FILE_VERSION.match(binary.version or "")
+    release, commit = stated.groups() if stated else (None, None)
+    if not binary.loads_providers:
+        if release or binary.is_bridge:
+            return OrtBuild((release,) if release else (), commit)
+        return OrtBuild(_written_releases(binary))
+
+    written = _written_releases(binary)
+    release = next((full for full in reversed(written) if not release or f"{full}.".startswith(f"{release}.")), release)
+    host = next((_word_before(match) + match[0].decode() for match in _search(binary, _TELEMETRY_HOST)), None)
+    return OrtBuild(
+        (release,) if release else (),
+        commit or next((match[1].decode() for match in _search(binary, _COMMIT)), None),
+        frozenset(_word_before(match) for match in _search(binary, _REFUSAL)),
+        host,
+        host and next((match[0].decode() for match in _search(binary, _TELEMETRY_SWITCH)), None),
+    )
+
+
+def _written_releases(binary: Binary) -> tuple[str, ...]:
+    matches = [
+        (match[0].decode(), match.string.endswith(_FLATBUFFERS, 0, match.start()))
+        for match in _search(binary, _RELEASE)
+    ]
+    # A linker may store 1.12.0 only as the end of FlatBuffers' version, so that counts where nothing else does.
+    if matches and all(is_flatbuffers for _, is_flatbuffers in matches):
+        matches += [(match[0].decode(), False) for match in _search(binary, _EARLY_RELEASE)]
+    own = {release for release, is_flatbuffers in matches if not is_flatbuffers}
+    return tuple(sorted(own or {release for release, _ in matches}))
+
+
+def _search(binary: Binary, pattern: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
+    return (match for piece, start in _pieces(binary) for match in pattern.finditer(piece, start))
+
+
+def _pieces(binary: Binary) -> Iterator[tuple[bytes, int]]:
+    """Yield overlapping pieces of the strings, each with the offset at which its new part starts."""
+    with binary.path.open("rb") as file:
+        for first, size in binary.text:
+            end = min(first + size, binary.size)
+            for offset in range(first, end, _PIECE):
+                history = min(_MARGIN, offset - first)
+                file.seek(offset - history)
+                yield file.read(history + min(_PIECE + _MARGIN, end - offset)), history
+
+
+def _word_before(match: re.Match[bytes], encoding: str = "latin-1") -> str:
+    start = match.start()
+    first = max(start - 200, start % len("a".encode(encoding)))
+    text = match.string[first:start].decode(encoding, "replace")
+    return re.split(r"[^A-Za-z0-9_.+%-]", text)[-1]
+
+
+def is_built_with(core: Binary, ep: ExecutionProvider) -> bool | None:
+    """Look for the EP's export, then for its marker. Return None for an EP that declares neither."""
+    if ep.export in core.exports:
+        return True
+    if not ep.marker:
+        return False if ep.export else None
+    return has_text(core, ep.marker)
+
+
+def has_interface(core: Binary, ep: ExecutionProvider) -> bool:
+    """Tell whether the core has the functions that the EP's provider calls, whatever it exports."""
+    if ep.interface is None:
+        return False
+    name, least = ep.interface.grows
+    return (vtable_length(core, name) or 0) >= least
+
+
+def has_text(core: Binary, text: str) -> bool:
+    with core.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(text.encode(), start, start + size) >= 0 for start, size in core.text)
+
+
+def vtable_length(binary: Binary, name: str) -> int | None:
+    """Return the number of entries for a class such as `onnxruntime::ProviderHostImpl`, or None if none is found."""
+    from elftools.common.exceptions import ELFError
+    from pefile import PEFormatError
+
+    readers = {"elf": _in_elf, "pe": _in_pe}
+    lengths = readers[binary.format](binary.path, name.split("::")) if binary.format in readers else ()
+    try:
+        return max(lengths, default=0) or None
+    except (ELFError, PEFormatError, struct.error, TypeError):  # tables that no loader reads may be damaged
+        return None
+
+
+def _in_elf(path: Path, scopes: list[str]) -> Iterator[int]:
+    """Follow relocations back from the name to the type's record, and from that to the table, which it heads."""
+    from elftools.elf.elffile import ELFFile
+
+    data = path.read_bytes()
+    with path.open("rb") as file:
+        sections = [section.header for section in ELFFile(file).iter_sections() if section["sh_addr"]]
+    code = [range(each.sh_addr, each.sh_addr + each.sh_size) for each in sections if each.sh_flags & 4]
+    tables = (data[each.sh_offset : each.sh_offset + each.sh_size] for each in sections if each.sh_type == "SHT_RELA")
+    pointers = {place: target for table in tables for place, _, target in struct.iter_unpack("<3Q", table)}
+    mangled = f"N{''.join(f'{len(scope)}{scope}' for scope in scopes)}E\0".encode()
+    names = {
+        each.sh_addr + match.start() - each.sh_offset
+        for match in re.finditer(mangled, data)
+        for each in sections
+        if 0 <= match.start() - each.sh_offset < each.sh_size
+    }
+    records = {place - 8 for place, target in pointers.items() if target in names}
+    for head in (place for place, target in pointers.items() if target in records):
+        entries = (pointers.get(place, -1) for place in count(head + 8, 8))
+        yield sum(1 for _ in takewhile(lambda target: any(target in part for part in code), entries))
+
+
+def _in_pe(path: Path, scopes: list[str]) -> Iterator[int]:
+    """Go from MSVC's type descriptor to the locator that names it, and from that to the table, which it heads."""
+    import pefile
+
+    data = path.read_bytes()
+    image = pefile.PE(data=data, fast_load=True)
+    base = image.OPTIONAL_HEADER.ImageBase
+    code = [
+        range(base + each.VirtualAddress, base + each.VirtualAddress + each.Misc_VirtualSize)
+        for each in image.sections
+        if each.IMAGE_SCN_MEM_EXECUTE
+    ]
+
+    def offsets(pattern: bytes) -> Iterator[int]:
+        return (match.start() for match in re.finditer(pattern, data, re.DOTALL))
+
+    for name in offsets(rb"\.\?A[UV]%s@@\0" % "@".join(reversed(scopes)).encode()):
+        descriptor = struct.pack("<I", image.get_rva_from_offset(name - 16))
+        for locator in offsets(rb"\x01\0{11}" + re.escape(descriptor)):
+            for head in offsets(re.escape(struct.pack("<Q", base + image.get_rva_from_offset(locator)))):
+                entries = (int.from_bytes(data[place : place + 8], "little") for place in count(head + 8, 8))
+                yield sum(1 for _ in takewhile(lambda target: any(target in part for part in code), entries))

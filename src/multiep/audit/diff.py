@@ -1,0 +1,268 @@
+"""Compares two bundles, file by file, and says which machines and callers the new one loses."""
+
+import os
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+from multiep.audit.bundle import LIBRARY_NAME, Unread, unread_lines
+from multiep.audit.compatibility import Audience, audience_of, lost_callers, lost_machines, was_used
+from multiep.audit.contents import opened, whole_of
+from multiep.audit.criteria import FLOORS, Criteria
+from multiep.audit.findings import listed
+from multiep.audit.needs import floor_needs, highest_floors
+from multiep.audit.reading import BundleReader
+from multiep.audit.scan import resolve_bundle
+from multiep.audit.summary import Telemetry, telemetry_in
+from multiep.audit.vendor_runtimes import shown_version
+from multiep.util.console import printable
+from multiep.util.errors import reason_of
+from multiep.util.files import sha256_of
+from multiep.util.library_names import split_name
+from multiep.util.unpack import may_hold_libraries
+
+_TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "GPU code (PTX)", **FLOORS}
+_MOST_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    content: str  # its hash, or where it links to
+    values: Mapping[str, str | int | None]
+    sets: Mapping[str, Collection[str]]
+    unread: str | None = None  # why it could not be read; such an entry may be a folder
+
+
+@dataclass(frozen=True)
+class Difference:
+    files: tuple[dict[str, Any], ...]
+    unchanged: int
+    lost_machines: tuple[str, ...]
+    lost_callers: tuple[str, ...]
+    not_checked: tuple[Unread, ...] = ()
+    telemetry: tuple[Telemetry, ...] = ()  # of the new one
+    had_telemetry: bool = False
+    libraries: frozenset[str] = frozenset()  # the paths of those files that are binaries or are named like one
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "same": not self.files and not self.not_checked,
+            "unchanged": self.unchanged,
+            "files": list(self.files),
+            "lost_machines": list(self.lost_machines),
+            "lost_callers": list(self.lost_callers),
+            "telemetry": list(map(asdict, self.telemetry)),
+            **({"not_checked": list(map(asdict, self.not_checked))} if self.not_checked else {}),
+        }
+
+    def to_text(self) -> str:
+        states = [file["state"] for file in self.files]
+        counts = ", ".join(f"{state}: {states.count(state)}" for state in ("added", "removed", "changed"))
+        counts += f", unchanged: {self.unchanged}" + f", not-checked: {len(self.not_checked)}" * bool(self.not_checked)
+        outcome = "Different" if self.files else "No difference in what was read" if self.not_checked else "The same"
+        others = [file for file in self.files if file["path"] not in self.libraries]
+        lines = [f"{outcome} ({counts})", *self._verdict(), *self._telemetry(), *unread_lines(self.not_checked)]
+        lines += (line for file in self.files if file["path"] in self.libraries for line in _lines(file))
+        lines += (
+            _summary(others) if len(others) > _MOST_NAMES_SHOWN else (line for file in others for line in _lines(file))
+        )
+        return "\n".join(map(printable, lines))
+
+    def _telemetry(self) -> Iterator[str]:
+        if self.telemetry:
+            names = listed(posixpath.basename(core.file) for core in self.telemetry)
+            when = "as in the old one" if self.had_telemetry else "new in this one"
+            addresses = listed(core.address for core in self.telemetry)
+            yield f"Telemetry: {when}, usage data goes to {addresses}, from {names}."
+            yield from dict.fromkeys(f"  Fix: {core.fix}" for core in self.telemetry)
+
+    def _verdict(self) -> Iterator[str]:
+        by_kind = {"machines": self.lost_machines, "callers": self.lost_callers}
+        kinds = " and ".join(kind for kind, lost in by_kind.items() if lost)
+        scope = f" in what was read (not-checked: {len(self.not_checked)})" if self.not_checked else ""
+        yield (
+            f"Verdict: some {kinds} are lost{scope}." if kinds else f"Verdict: no machine and no caller is lost{scope}."
+        )
+        yield from (f"  lost {kind}: {loss}" for kind, lost in by_kind.items() for loss in lost)
+
+
+def compare(old: Path, new: Path) -> Difference:
+    before, was, sent = _snapshot(old)
+    after, now, sends = _snapshot(new, was)
+    if _top_folders(before) != _top_folders(after):  # an archive's usually has the version in its name
+        before, after = (_without_top(files) for files in (before, after))
+    # What one side cannot show is neither added nor removed on the other.
+    unread = {file.path: file.unread for file in (*before, *after) if file.unread}
+    before, after = ([file for file in files if not _is_below(file.path, unread)] for files in (before, after))
+    pairs = list(_paired(before, after))
+    changes = [_change(*pair) for pair in pairs if None in pair or pair[0] != pair[1]]
+    files = tuple(sorted(changes, key=lambda change: change["path"]))
+    changed = {file["path"]: Path(file["path"]) for file in files}
+    archives = (label for label, path in changed.items() if may_hold_libraries(path) or whole_of(path))
+    unread |= dict.fromkeys(archives, "it is an archive, and the libraries in it were not compared")
+    return Difference(
+        files,
+        len(pairs) - len(changes),
+        tuple(dict.fromkeys(lost_machines(was, now))),
+        tuple(dict.fromkeys(lost_callers(was, now))),
+        tuple(starmap(Unread, sorted(unread.items()))),
+        sends,
+        bool(sent),
+        frozenset(
+            file.path for file in (*before, *after) if "platform" in file.values or LIBRARY_NAME.fullmatch(file.path)
+        ),
+    )
+
+
+def _is_below(path: str, places: Collection[str]) -> bool:
+    return any(f"{path}/".startswith(f"{place}/") for place in places)
+
+
+def _top_folders(files: list[_File]) -> str:
+    """Return the deepest folder that holds all the files."""
+    return posixpath.commonpath([posixpath.dirname(file.path) for file in files]) if files else ""
+
+
+def _without_top(files: list[_File]) -> list[_File]:
+    top = _top_folders(files)
+    return [replace(file, path=file.path.removeprefix(f"{top}/")) for file in files]
+
+
+def _snapshot(path: Path, earlier: Audience | None = None) -> tuple[list[_File], Audience, tuple[Telemetry, ...]]:
+    lost_links: dict[Path, str] = {}
+    with opened(path, lost_links=lost_links) as contents:
+        reader = BundleReader(contents, lost_links=lost_links)
+        resolved, floors = resolve_bundle(reader, Criteria()), defaultdict(list)
+        bundle = resolved.bundle
+        for need in floor_needs(resolved):
+            floors[need.binary.path].append(need)
+        subjects = [file for file in bundle.subjects if not (file in bundle.unread and os.path.isdir(file))]  # noqa: PTH112
+        folders = bundle.unread.keys() - subjects
+        files = [_File(bundle.label(folder), "", {}, {}, bundle.unread[folder]) for folder in sorted(folders)]
+        for file in subjects:
+            try:
+                files.append(_file(file, reader, highest_floors(floors[file])))
+            except OSError as error:
+                files.append(_File(bundle.label(file), "", {}, {}, reason_of(error)))
+        labelled = {bundle.label(binary.path): binary for binary in bundle.binaries}
+        if earlier:
+            resolved = resolve_bundle(reader, Criteria(), lambda load: was_used(load, earlier))
+        return files, audience_of(resolved), telemetry_in(labelled)
+
+
+def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:
+    bundle = reader.bundle
+    label, binary = bundle.label(path), reader.read(path)
+    if not path.is_file() or (
+        binary and binary.path != path and binary in bundle.binaries and len(bundle.subjects) > 1
+    ):
+        target = str(path.readlink()) if path.is_symlink() else None
+        return _File(label, f"link {target}", {"link": target}, {})
+    values: dict[str, str | int | None] = {"size": path.stat().st_size, "damage": reader.damage_of(path)}
+    if binary is None:
+        return _File(label, sha256_of(path), values, {})
+    code = binary.gpu_code
+    return _File(
+        label,
+        sha256_of(path),
+        {
+            **values,
+            "platform": f"{binary.format} {binary.arch}",
+            "version": shown_version(binary),
+            **floors,
+            "telemetry": binary.ort.telemetry_host,
+        },
+        {
+            "imports": [imported.name for imported in binary.imports if not imported.delayed],
+            "delay_imports": [imported.name for imported in binary.imports if imported.delayed],
+            "exports": sorted(binary.exports),
+            "sass": code.sass if code else (),
+            "ptx": code.ptx if code else (),
+        },
+    )
+
+
+def _paired(before: list[_File], after: list[_File]) -> Iterator[tuple[_File | None, _File | None]]:
+    """Pair files by path, then by folder and stem (cudart64_110.dll with cudart64_12.dll), then by stem alone."""
+    if len(before) == len(after) == 1:
+        yield before[0], after[0]
+        return
+    for key in (str, _place, lambda path: _place(path)[1]):
+        sides: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
+        for side, files in enumerate((before, after)):
+            for file in files:
+                sides[key(file.path)][side].append(file)
+        pairs = [(old[0], new[0]) for old, new in sides.values() if len(old) == len(new) == 1]
+        yield from pairs
+        matched = {id(file) for pair in pairs for file in pair}
+        before, after = ([file for file in files if id(file) not in matched] for files in (before, after))
+    yield from ((file, None) for file in before)
+    yield from ((None, file) for file in after)
+
+
+def _place(path: str) -> tuple[str, str]:
+    return path.rpartition("/")[0], split_name(path).stem
+
+
+def _change(old: _File | None, new: _File | None) -> dict[str, Any]:
+    nothing = _File("", "", {}, {})
+    was, now = old or nothing, new or nothing
+    values = {
+        key: {"old": was.values.get(key), "new": now.values.get(key)}
+        for key in {**was.values, **now.values}
+        if was.values.get(key) != now.values.get(key)
+    }
+    sets = {}
+    for key in {**was.sets, **now.sets} if old and new else ():
+        before, after = was.sets.get(key, ()), now.sets.get(key, ())
+        if set(before) != set(after):
+            sets[key] = {"added": _only_in(after, before), "removed": _only_in(before, after)}
+    return {
+        "path": now.path or was.path,
+        "old_path": was.path or None,
+        "state": "changed" if old and new else "added" if new else "removed",
+        "changes": values | sets,
+    }
+
+
+def _only_in(names: Collection[str], others: Collection[str]) -> list[str]:
+    known = set(others)
+    return [name for name in names if name not in known]
+
+
+def _lines(file: Mapping[str, Any]) -> Iterator[str]:
+    if file["state"] != "changed":
+        facts = (
+            _shown(key, change["new"] or change["old"])
+            for key, change in file["changes"].items()
+            if key not in (*FLOORS, "telemetry")
+        )
+        yield f"{file['state']} {file['path']}  ({', '.join(facts)})"
+        return
+    yield f"changed {file['old_path']}" + (f" -> {file['path']}" if file["path"] != file["old_path"] else "")
+    for key, change in file["changes"].items():
+        if "new" in change:
+            text = f"{_shown(key, change['old'])} -> {_shown(key, change['new'])}"
+        else:
+            text = "; ".join(f"{way} {listed(names, _MOST_NAMES_SHOWN)}" for way, names in change.items() if names)
+        yield f"  {_TITLES.get(key, key)}: {text}"
+
+
+def _summary(files: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Name files that hold no machine code. Those of a rare kind, such as a licence among modules, come first."""
+    kinds = Counter(posixpath.splitext(file["path"])[1] for file in files)
+    paths = sorted(files, key=lambda file: kinds[posixpath.splitext(file["path"])[1]])
+    yield "Other files, which --json lists in full:"
+    for state in ("removed", "added", "changed"):
+        if names := [file["path"] for file in paths if file["state"] == state]:
+            yield f"  {state}: {listed(names, _MOST_NAMES_SHOWN)}"
+
+
+def _shown(key: str, value: object) -> str:
+    return f"{value or 0:,} bytes" if key == "size" else str(value or "none")

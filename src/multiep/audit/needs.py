@@ -1,0 +1,232 @@
+"""Works out what the user's machine must supply."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from multiep.audit.applications import Package
+from multiep.audit.bundle import Bundle
+from multiep.audit.criteria import FLOORS
+from multiep.audit.facts import Binary
+from multiep.audit.findings import listed
+from multiep.audit.neighbours import ORT_NAME
+from multiep.audit.resolved import Link, Process, ResolvedBundle
+from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, PACKAGE, VENDOR, Supplier, supplier_of
+from multiep.audit.vendor_runtimes import operator_links, runtimes_of
+from multiep.model import registry
+from multiep.util.library_names import split_name
+from multiep.util.versions import is_older, numbers
+from multiep.workload.operators import Workload
+
+_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
+_FEATURE_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+_EVERY_LINUX_HAS = "2.17"
+_GCC_RUNTIME, _NVIDIA_DRIVER = Supplier(CPP_RUNTIME, "GCC runtime"), Supplier(DRIVER, "NVIDIA driver")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    kind: str
+    name: str
+    libraries: tuple[str, ...]
+    version: str | None = None  # a vendor's major version; for the others, the oldest that will do
+    operators: tuple[str, ...] = ()  # if any, only a model with one of these needs it
+
+    def describe(self) -> str:
+        version = f" {self.version}{'' if self.kind == VENDOR else ' or later'}" if self.version else ""
+        only = f", only for the operators {listed(self.operators)}" if self.operators else ""
+        return f"{self.name}{version}{': ' if self.libraries else ''}{', '.join(self.libraries)}{only}"
+
+
+class Need(NamedTuple):
+    """A supplier, with one of its libraries and a version where those are known."""
+
+    supplier: Supplier
+    library: str | None
+    version: str | None
+    operators: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FloorNeed:
+    """The oldest system of one kind that a file loads on."""
+
+    binary: Binary
+    kind: str
+    version: str
+    symbols: tuple[str, ...] = ()  # those that need this version
+
+
+def msvc_toolset(binary: Binary) -> str | None:
+    """Return the MSVC toolset that linked the binary. Other linkers give None, as does lld-link, which says 14.0."""
+    linker = numbers(binary.linker or "")
+    return binary.linker if linker[:1] == (14,) and linker > (14, 0) else None
+
+
+def floor_needs(resolved: ResolvedBundle) -> Iterator[FloorNeed]:
+    highest: dict[tuple[Binary, str], FloorNeed] = {}
+    for binary, label, symbols in _wanted_versions(resolved):
+        if match := _SYMBOL_VERSION.fullmatch(_FEATURE_VERSIONS.get(label, label)):
+            need = FloorNeed(binary, match[1].lower(), match[2], symbols)
+            earlier = highest.get((need.binary, need.kind), need)
+            highest[need.binary, need.kind] = max(earlier, need, key=lambda each: numbers(each.version))
+    yield from highest.values()
+    for part in dict.fromkeys(binary for load in resolved.loads for binary in load.binaries):
+        if part.oldest_os and part.os in FLOORS:
+            yield FloorNeed(part, part.os, part.oldest_os)
+
+
+def _wanted_versions(resolved: ResolvedBundle) -> Iterator[tuple[Binary, str, tuple[str, ...]]]:
+    """Yield each symbol version that a file needs from the system, with the symbols that have it."""
+    for link in (link for link in resolved.links if link.found is None):
+        by_label: dict[str, list[str]] = defaultdict(list)
+        for name, _, label in (symbol.partition("@") for symbol in link.wanted.symbols):
+            by_label[label].append(name)
+        yield from ((link.importer, label, tuple(by_label[label])) for label in link.wanted.versions)
+    bundle = resolved.bundle
+    # No application loads the static libraries that lie about in it.
+    others = (each for path, each in bundle.other_binaries.items() if not bundle.applications_of(path))
+    for binary in (*bundle.binaries, *(each for each in others if each.path in bundle.subjects)):
+        yield from ((binary, label, symbols) for label, symbols in binary.recent_symbols.items())
+
+
+def highest_floors(needs: Iterable[FloorNeed]) -> dict[str, str]:
+    return {need.kind: need.version for need in sorted(needs, key=lambda need: numbers(need.version))}
+
+
+def floors_by_file(resolved: ResolvedBundle) -> dict[str, dict[str, str]]:
+    floors: dict[str, dict[str, str]] = defaultdict(dict)
+    for need in sorted(floor_needs(resolved), key=lambda need: numbers(need.version)):
+        floors[resolved.bundle.label(need.binary.path)][need.kind] = need.version
+    return floors
+
+
+def requirements(needs: Iterable[Need]) -> list[Requirement]:
+    """Merge needs into one requirement for each release of a vendor's runtime, and one for each other supplier."""
+    libraries: dict[tuple[Supplier, str, tuple[str, ...]], dict[str, str]] = defaultdict(dict)
+    oldest: dict[Supplier, str] = {}
+    for supplier, library, version, operators in needs:
+        names = libraries[supplier, (version or "") if supplier.kind == VENDOR else "", operators]
+        if library:
+            names.setdefault(library.lower(), library)
+        if version and supplier.kind != VENDOR:
+            oldest[supplier] = max(
+                oldest.get(supplier, version), version, key=lambda text: numbers(text.split("_")[-1])
+            )
+    return [
+        Requirement(
+            supplier.kind,
+            supplier.name,
+            tuple(names[key] for key in sorted(names)),
+            release or oldest.get(supplier),
+            operators,
+        )
+        for (supplier, release, operators), names in sorted(libraries.items(), key=lambda item: item[0])
+    ]
+
+
+def _on_demand_needs(process: Process, workload: Workload) -> Iterator[Need]:
+    """Yield the absent libraries that only some operators need, unless the models are known to do without them."""
+    for library in operator_links(process):
+        link = library.link
+        if not library.is_on_demand or link.found or (workload and not library.use_by(workload)):
+            continue
+        if (supplier := supplier_of(link.wanted.name, link.importer.format)) and supplier.runtime:
+            release = supplier.runtime.release_of(split_name(link.wanted.name))
+            yield Need(supplier, link.wanted.name, release, library.operators)
+
+
+def needs_of(resolved: ResolvedBundle) -> Iterator[Need]:
+    for process in (
+        each for each in resolved.processes if not resolved.bundle.excludes_vendor_libraries(each.binaries[0].path)
+    ):
+        uses = {use.name: use for use in runtimes_of(process)}
+        for link in (link for link in process.links if link.found is None and not link.wanted.optional):
+            supplier = resolved.suppliers.get(link)
+            if supplier and supplier.runtime:
+                release = supplier.runtime.release_of(split_name(link.wanted.name))
+                use = uses.get(supplier.name)
+                yield Need(supplier, link.wanted.name, release or (use.version if use else None))
+            elif supplier and supplier.kind != OS:
+                yield Need(supplier, link.wanted.name, msvc_toolset(link.importer) if supplier.name == MSVC else None)
+        yield from _on_demand_needs(process, resolved.criteria.workload)
+        if any(binary.is_provider or binary.is_plugin for binary in process.binaries):
+            yield from (Need(_NVIDIA_DRIVER, None, use.oldest_driver) for use in uses.values() if use.oldest_driver)
+    yield from (Need(Supplier(PACKAGE, name), None, None) for name in required_ort_packages(resolved.bundle))
+    if any(binary.libc == "musl" and not resolved.bundle.libcs_for(binary) for binary in resolved.bundle.binaries):
+        yield Need(Supplier(OS, "musl"), None, None)
+    for kind, version in highest_floors(floor_needs(resolved)).items():
+        if kind == "glibcxx":
+            yield Need(_GCC_RUNTIME, None, f"GLIBCXX_{version}")
+        elif kind != "cxxabi" and (kind != "glibc" or is_older(_EVERY_LINUX_HAS, version)):
+            yield Need(Supplier(OS, FLOORS[kind]), None, version)
+
+
+def stated_supplier(link: Link, bundle: Bundle) -> Supplier | None:
+    """Return who supplies an import that was not found, where the importer came in a package that does not list it."""
+    importer, name = link.importer, link.absent_path.name.lower()
+    for application in bundle.applications_of(importer.path):
+        for package in application.owners_of(importer.path):
+            if any(path.name.lower() == name for path in package.libraries or ()):
+                return None
+            if not application.is_installed and (requirement := _requirement_for(name, package, link)):
+                return Supplier(PACKAGE, requirement)
+            # A wheel that never held the core and only delay-loads it is one part of a product.
+            is_part = application.is_one_package and not application.is_installed and package.libraries
+            if is_part and link.wanted.delayed and name == "onnxruntime.dll":
+                return Supplier(PACKAGE, "ONNX Runtime, which the program must load first")
+            eps = registry.providers().values()
+            if (
+                importer.is_provider
+                and not ORT_NAME.search(name)
+                and all(ep.library != importer.name.stem for ep in eps)
+            ):
+                return Supplier(VENDOR, f"the runtime of {importer.path.name}")
+            # A module with ONNX Runtime linked in imports DirectML whether or not it uses that EP.
+            if not importer.is_ort_library and any(name in ep.system_copies for ep in eps):
+                return Supplier(OS, "Windows")
+    return None
+
+
+def uninstalled_requirement(link: Link, bundle: Bundle) -> tuple[Package, str] | None:
+    """Return a package of an installed environment, and its absent requirement that would bring this import."""
+    for application in (found for found in bundle.applications_of(link.importer.path) if found.is_installed):
+        for package in application.owners_of(link.importer.path):
+            if requirement := _requirement_for(link.absent_path.name.lower(), package, link):
+                return package, requirement.split()[0]
+    return None
+
+
+def required_ort_packages(bundle: Bundle) -> list[str]:
+    """List the packages of ONNX Runtime that the audited packages ask for. They may open its core with no import."""
+    owners = (
+        package
+        for binary in bundle.binaries
+        for application in bundle.applications_of(binary.path)
+        for package in application.owners_of(binary.path)
+    )
+    return [name for package in dict.fromkeys(owners) for name in package.absent_requirements if ORT_NAME.search(name)]
+
+
+def _requirement_for(library: str, package: Package, link: Link) -> str | None:
+    """Pick the requirement that is named like the library, or else like the package, as `x-core` is for `x-bin`."""
+    if link.importer.is_ort_library and ORT_NAME.search(library):
+        return None
+    optional = [f"{name} (the extra {extra})" for extra, names in package.extras.items() for name in names]
+    family = package.name.rpartition("-")[0] if ORT_NAME.search(library) else ""
+    for wanted in map(_letters, (split_name(library).stem.partition("_")[0], package.name, family)):
+        for names in (package.absent_requirements, optional) if len(wanted) > 2 else ():
+            if fitting := [name for name in names if wanted in _letters(name.split()[0])]:
+                return min(fitting, key=lambda name: len(_letters(name.split()[0])))
+    if package.downloads_core and ORT_NAME.search(library):
+        return f"what the install script of {package.name} downloads"
+    # Only a wheel lists its files. For the others, a library's name need not tell which package has it.
+    if package.libraries is None and package.absent_requirements and not ORT_NAME.search(library):
+        return f"the packages that {package.name} depends on"
+    return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z]", "", name.lower())

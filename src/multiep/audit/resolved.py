@@ -1,0 +1,189 @@
+"""Holds the frozen facts that the scan hands to the rules. Nothing here opens a file."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from multiep.audit.applications import Package
+from multiep.audit.bundle import Bundle
+from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary, Import
+from multiep.audit.findings import Finding
+from multiep.audit.suppliers import Supplier
+from multiep.model import registry
+from multiep.model.declarations import ExecutionProvider
+from multiep.util.library_names import split_name
+from multiep.workload.operators import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One import, and the file that the loader would take for it."""
+
+    chain: tuple[Binary, ...]  # from the library that was opened, down to the importer
+    wanted: Import
+    found: Path | None
+    library: Binary | None  # None also where the file that was found is damaged
+    by_code: bool = False  # no search finds it, so the application's own code must load it first
+
+    @property
+    def importer(self) -> Binary:
+        return self.chain[-1]
+
+    @property
+    def absent_path(self) -> Path:
+        """Return where the file would be if it were beside its importer."""
+        return self.importer.path.parent / self.wanted.name.rpartition("/")[2]
+
+    def describe(self) -> str:
+        verb = "opens" if self.wanted.purpose else "delay-loads" if self.wanted.delayed else "needs"
+        return f"{' -> '.join(binary.path.name for binary in self.chain)} {verb} {self.wanted.name}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """One program or library that is opened, with every import that this resolves."""
+
+    root: Binary
+    links: tuple[Link, ...]
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return list(dict.fromkeys([self.root, *(link.library for link in self.links if link.library)]))
+
+
+def relative_part(entry: str) -> str | None:
+    """Return the part of a search path after the token for the binary's own folder, or None if it has no such token."""
+    head, _, rest = entry.partition("/")
+    return rest.lstrip("/") if head in ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path") else None
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Packages that installed different files under the same paths."""
+
+    packages: tuple[Package, ...]
+    files: tuple[Binary, ...]  # the core comes first
+    winner: Package | None  # the one whose copy of the first file is on disk
+
+
+@dataclass(frozen=True)
+class Process:
+    """The libraries of one folder and all that they bring in, which an application holds in one process."""
+
+    folder: Path
+    binaries: tuple[Binary, ...]
+    links: tuple[Link, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResolvedBundle:
+    """A bundle, with what the loader model makes of it."""
+
+    bundle: Bundle
+    criteria: Criteria
+    loads: tuple[Load, ...]
+    # Who supplies each import that was not found and that is left to the user's machine.
+    suppliers: Mapping[Link, Supplier] = field(default_factory=dict)
+    # For each core and each EP's name, whether the core was built with it. None means that nothing shows.
+    built_with: Mapping[Binary, Mapping[str, bool | None]] = field(default_factory=dict)
+
+    def owner_of(self, path: Path) -> str:
+        """Name the package that brought a file, or else the folder that holds it."""
+        owners = (package for found in self.bundle.applications_of(path) for package in found.owners_of(path))
+        return next((package.name for package in owners), self.bundle.label(path.parent))
+
+    def named_providers(self, core: Binary) -> list[ExecutionProvider] | None:
+        """List the EPs that --target or the core's manifest promises. None means that neither says."""
+        if self.criteria.target:
+            return list(self.criteria.target.providers)
+        names = next(
+            (each.providers[core.path] for each in self.bundle.descriptions if core.path in each.providers), ()
+        )
+        return [ep for name, ep in registry.providers().items() if name in names] or None
+
+    def lacks_for(self, core: Binary, ep: ExecutionProvider) -> list[str]:
+        """List the libraries that an EP inside the core opens, if the bundle has none of them."""
+        names = [] if ep.library else [rule.pattern for rule in ep.further_libraries(core.os)]
+        is_here = any("*" in name or self.bundle.with_stem(split_name(name).stem) for name in names)
+        return [] if is_here else names
+
+    def is_left_out(self, core: Binary, ep: ExecutionProvider) -> bool:
+        """Tell whether an EP inside the core ships without its libraries, because the target does not name it."""
+        named = self.named_providers(core)
+        return named is not None and ep not in named and bool(self.lacks_for(core, ep))
+
+    @cached_property
+    def links(self) -> tuple[Link, ...]:
+        return _distinct_links(self.loads)
+
+    @cached_property
+    def binaries(self) -> tuple[Binary, ...]:
+        """List the binaries under audit, and the libraries that they take from a search path."""
+        reached = {binary.path: binary for load in self.loads for binary in load.binaries}
+        return tuple((reached | {binary.path: binary for binary in self.bundle.binaries}).values())
+
+    @cached_property
+    def processes(self) -> tuple[Process, ...]:
+        groups: dict[tuple[Path, str], list[Load]] = defaultdict(list)
+        for load in self.loads:
+            home = next((binary for binary in load.binaries if binary.loads_providers), load.root)
+            groups[home.path.parent, home.format].append(load)
+        return tuple(
+            Process(
+                folder,
+                tuple({binary.path: binary for load in loads for binary in load.binaries}.values()),
+                _distinct_links(loads),
+            )
+            for (folder, _), loads in sorted(groups.items())
+        )
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    """A file of a manifest. Each of the two descriptions is its size and its SHA-256."""
+
+    path: Path
+    stated: tuple[int, str]
+    actual: tuple[int, str] | None  # None if it is absent
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Facts(ResolvedBundle):
+    """All that the rules know of a bundle."""
+
+    overlaps: tuple[Overlap, ...]
+    duplicates: tuple[tuple[Link, Binary], ...]  # an import, and another library that could take its name first
+    vendor_files: Mapping[Supplier, Sequence[Path]]  # of each vendor's runtime, wherever they lie
+    preload_calls: Mapping[Link, str]  # the application's function that loads a library which no search finds
+    external_links: Mapping[Path, Path]  # the targets of the binaries that are links out of the bundle
+    refused_providers: frozenset[tuple[Binary, Binary]]  # a core, and a provider beside it that it cannot load
+    unknown_operators: Mapping[Binary, frozenset[Operator]]  # the models' contrib operators that a core lacks
+    managed_versions: Mapping[Path, str | None]  # of ORT's package in each .deps.json; "" for none, None if unreadable
+    listed_files: tuple[ListedFile, ...]
+
+    def finding(
+        self, code: str, file: Binary | Path, message: str, fix: str, *blames: Path, also: Iterable[Binary] = ()
+    ) -> Finding:
+        label = self.bundle.label
+        path = file if isinstance(file, Path) else file.path
+        others = tuple(dict.fromkeys(label(each.path) for each in also))
+        return Finding(code, label(path), message, fix, tuple(map(label, blames)), others)
+
+
+def is_for_other_ep(link: Link, named: Collection[ExecutionProvider]) -> bool:
+    """Tell whether the core loads this library only once an application asks for an EP that is not among those."""
+    rule = registry.further_libraries().get(link.wanted.name.lower())
+    is_named = any(rule in ep.artifacts for ep in named)
+    return link.wanted.delayed and link.importer.loads_providers and rule is not None and not is_named
+
+
+def _distinct_links(loads: Sequence[Load]) -> tuple[Link, ...]:
+    distinct: dict[object, Link] = {}
+    # The core's chains say most to a reader, so they come first.
+    for load in sorted(loads, key=lambda load: not any(binary.is_core for binary in load.binaries)):
+        for link in load.links:
+            distinct.setdefault((link.importer, id(link.wanted.symbols), link.wanted.name, link.found), link)
+    return tuple(distinct.values())

@@ -1,1 +1,0 @@
-"""The audit. Readers give facts, the loader model resolves them, and rules judge."""

@@ -1,1 +1,0 @@
-"""Shows an audit's results to people, as text and as a web page."""
