@@ -128,6 +128,32 @@ def test_msbuild_gives_framework_and_cpp_projects_the_dlls(dotnet, file, setting
     assert "MULTIEP001" in build(items='<None Include="other/onnxruntime.dll" Link="onnxruntime.dll"/>', succeeds=False)
 
 
+def test_the_default_framework_program_gets_the_64_bit_dlls(dotnet):
+    """The real SDK decides, from the two properties that it sets for such a program on Windows alone."""
+    zipfile.ZipFile(next(Path("feed").glob("Soci*.nupkg"))).extractall("ours")
+    settings = "<TargetFramework>net48</TargetFramework><OutputType>Exe</OutputType>"
+    settings += "<_UsingDefaultRuntimeIdentifier>true</_UsingDefaultRuntimeIdentifier>"
+    settings += "<RuntimeIdentifier>win7-x86</RuntimeIdentifier>"
+    Path("obj/Debug/net48").mkdir(parents=True)
+    parts = ['Sdk.props" Sdk="Microsoft.NET.Sdk', "ours/build/*.props", 'Sdk.targets" Sdk="Microsoft.NET.Sdk']
+    first, *others = (f'<Import Project="{part}"/>' for part in (*parts, "ours/build/*.targets"))
+    # In place of the steps that need .NET Framework's reference assemblies.
+    targets = '<Target Name="PrepareForBuild"/><Target Name="CoreCompile" DependsOnTargets="PrepareForBuild">'
+    targets += (
+        "<Message Importance=\"high\" Text=\"$(PlatformTarget) @(None->WithMetadataValue('Visible', 'false'))\"/>"
+    )
+
+    def build(*words, items="", succeeds=True):
+        own = f"<PropertyGroup>{settings}</PropertyGroup><ItemGroup>{items}</ItemGroup>"
+        Path("a.csproj").write_text(f"<Project>{first}{own}{''.join(others)}{targets}</Target></Project>")
+        return dotnet("msbuild", "a.csproj", "-t:CoreCompile", *words, succeeds=succeeds)
+
+    assert re.search(r"AnyCPU .*win-x64/native/onnxruntime\.dll", build())
+    assert "turn Prefer32Bit off" in build("-p:Prefer32Bit=true", succeeds=False)
+    other = '<NativeCopyLocalItems Include="a.dll" PathInPackage="runtimes/win7-x86/native/a.dll"/>'
+    assert "have made this program 32-bit" in build(items=other, succeeds=False)
+
+
 def test_a_vendor_library_finds_its_parts_on_windows_with_no_runtime_identifier(dotnet):
     """The stand-in opens its part as cuDNN does, by name alone. Windows' own .NET runs the program, under Wine."""
     folder = link_into(Path("libraries").absolute(), files("cpu-win", "onnxruntime.dll"))
