@@ -3,13 +3,13 @@
 import csv
 import os
 import re
-import shutil
 import subprocess
 
 from multiep.nvidia.cards import gpu_named
 from multiep.nvidia.gpus import parse_gpu
 from multiep.nvidia.machine import Machine
 from multiep.util.errors import ToolError, UsageError
+from multiep.util.process import find_program
 
 _OLD_WINDOWS_FOLDER = os.path.expandvars(r"$ProgramFiles\NVIDIA Corporation\NVSMI")
 _NOTHING_THERE = re.compile(r"No devices were found|couldn't communicate with the NVIDIA driver|Driver Not Loaded")
@@ -17,7 +17,7 @@ _TIMEOUT = 60
 
 
 def detect_machine() -> Machine:
-    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_OLD_WINDOWS_FOLDER)
+    program = find_program("nvidia-smi") or find_program("nvidia-smi", path=_OLD_WINDOWS_FOLDER)
     if program is None:
         return Machine((), None, "nvidia-smi is not installed, so this machine has no NVIDIA driver.")
     code, said = _query(program, "name,compute_cap,driver_version")

@@ -47,6 +47,13 @@ def gpu_range(runtime: str, version: str) -> GpuRange | None:
     return GpuRange(min(row["lowest"] for row in fitting), fitting[-1].get("highest"))
 
 
+def first_to_drop_gpus(runtime: str, version: str) -> str | None:
+    """Return the first later release of that major version which no longer supports this one's oldest GPUs."""
+    own, rows = gpu_range(runtime, version), _tables()["ranges"].get(runtime.lower(), {})
+    later = (since for since in rows if numbers(since)[:1] == numbers(version)[:1] and is_older(version, since))
+    return next((since for since in later if own and rows[since]["lowest"] > own.lowest), None)
+
+
 def driver_floor(cuda: str, os: str | None) -> str | None:
     """Return the oldest driver that runs ready-made code from any toolkit of that major version."""
     floors = _tables()["driver-floors"].get(cuda.partition(".")[0])

@@ -1,6 +1,6 @@
 """Lays out the wheel of a core: upstream's Python package, with all the target's libraries in its `capi` folder."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from multiep.audit.bundle import LIBRARY_NAME
@@ -17,7 +17,7 @@ from multiep.package.wheel.extras import requirements_of, vendor_wheels
 from multiep.package.wheel.metadata import Distribution, chosen_name, python_version, wheel_contents
 from multiep.package.wheel.tags import platform_tags
 from multiep.util.files import walk_files
-from multiep.util.versions import leading
+from multiep.util.versions import leading, major
 
 PACKAGE, LIBRARIES = "onnxruntime", "onnxruntime/capi"
 # Every release imports `_ld_preload` before its module, and a package comes before a file of the same name. So this
@@ -33,7 +33,7 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, context: Layo
     inside = payload.manifest.vendor.versions if payload.manifest.vendor else {}
     wheels = vendor_wheels(target, binding.sdk_versions, context.pins)
     wheels = {kind: downloads for kind, downloads in wheels.items() if kind not in inside}
-    code = [*_upstream_files(binding), *_own_files(name, payload, target, binding)]
+    code = [*_upstream_files(binding), *_own_files(name, payload, target, binding, wheels)]
     has_script = any(member.name == f"{PACKAGE}/tools/{_SCRIPT}.py" for member in code)
     titles = ", ".join(ep.title for ep in target.providers)
     about = Distribution(
@@ -76,11 +76,15 @@ def _upstream_files(binding: Binding) -> Iterator[Member]:
             yield Member(path.as_posix(), file)
 
 
-def _own_files(name: str, payload: Payload, target: Target, binding: Binding) -> Iterator[Member]:
+def _own_files(
+    name: str, payload: Payload, target: Target, binding: Binding, extras: Collection[str]
+) -> Iterator[Member]:
     """Yield the file that upstream's setup script would write, and ours that runs at import."""
     facts: dict[str, object] = {"package_name": name, "__version__": payload.version}
     if uses_cuda(target):  # `onnxruntime.preload_dlls` chooses its libraries by this
         facts["cuda_version"] = leading(binding.sdk_versions[CUDA], 2)
+    if CUDA in extras:
+        facts["cuda_extra"] = major(binding.sdk_versions[CUDA])
     if payload.manifest.vendor or payload.manifest.plugins:
         facts["library_folders"] = list(dict.fromkeys(["", *payload.manifest.search_paths]))
     lines = "".join(f"{key} = {value!r}\n" for key, value in facts.items())

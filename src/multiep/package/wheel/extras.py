@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from multiep.model.pins import ComponentPin, Download, Part
 from multiep.model.target import Target
 from multiep.nvidia.sdks import CUDA
+from multiep.nvidia.support import first_to_drop_gpus
 from multiep.pins.store import PinStore
 from multiep.util.errors import UsageError
 from multiep.util.versions import is_older, major, numbers
@@ -51,7 +52,9 @@ def require_floor(wheels: Mapping[str, list[Download]], floor: str) -> None:
 
 
 def requirements_of(wheels: Mapping[str, list[Download]]) -> Iterator[str]:
-    """Yield each wheel as a requirement of its kind's extra. Any later release of its major version serves."""
+    """Yield each wheel as a requirement of its kind's extra: any later release that serves the same GPUs."""
     for kind, downloads in wheels.items():
         for name, version, *_ in (download.file_name.split("-") for download in downloads):
-            yield f'{name.replace("_", "-")}>={version},<{int(major(version)) + 1}; extra == "{kind}"'
+            # A part of CUDA has version numbers of its own, which say nothing of the toolkit's release.
+            limit = (kind != CUDA and first_to_drop_gpus(kind, version)) or int(major(version)) + 1
+            yield f'{name.replace("_", "-")}>={version},<{limit}; extra == "{kind}"'
