@@ -164,6 +164,39 @@ def test_an_edited_output_never_spoils_a_later_one(fetch, redist, dlls, monkeypa
     assert (fetch(*redist).code, library.read_bytes()) == (0, dlls(library.name))
 
 
+@pytest.mark.parametrize("stops_at", ["cublas64_12.dll", "cufft64_11.dll", "vendor-manifest.json"])
+def test_a_killed_fetch_knows_its_own_files(fetch, dlls, monkeypatch, stops_at):
+    """Each release has other bytes under the same names."""
+
+    def release(number):
+        write(f"{number}/bin", FOR_CUDA, lambda name: dlls(name) + bytes([number]))
+        return fetch("--vendor-source", f"installed={number}")
+
+    def replace(source, destination, original=Path.replace):
+        if Path(destination) == Path("out", stops_at).absolute():
+            raise KeyboardInterrupt
+        return original(source, destination)
+
+    def killed(number):
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", replace)
+            assert release(number).code == 130
+
+    killed(1)
+    assert release(1).code == 0
+    killed(2)
+    killed(3)
+    result = release(4)
+    assert result.code == 0, result.err
+    assert {Path("out", name).read_bytes()[-1] for name in FOR_CUDA} == {4}
+    assert not any(file.get("was_there") for file in json.loads(Path("out/vendor-manifest.json").read_text())["files"])
+    assert not list(Path("out").glob(".*"))
+
+    killed(5)
+    Path("out/cublas64_12.dll").write_bytes(b"signed")
+    assert "multiep did not write: cublas64_12.dll\n" in release(6).err
+
+
 def test_the_users_files_stay(fetch, redist):
     Path("out").mkdir()
     Path("out/app.txt").write_text("mine")
