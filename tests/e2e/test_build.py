@@ -38,6 +38,23 @@ def manifest_text():
     return Path("outputs/linux-x64/runtime-metadata/runtime-manifest.json").read_text()
 
 
+def test_upstream_runs_outside_the_working_folder_and_its_log_has_no_secret(cli, tree, monkeypatch):
+    script = tree / "tools/ci_build/build.py"
+    child = "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'pip', '--version'])\nprint(*sys.argv)\n"
+    script.write_text(child + script.read_text())
+    Path("pip.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')")
+    Path("my sdk").mkdir()
+    monkeypatch.setenv("PYTHONPATH", ":")
+    flags = ("-D", "MIRROR=https://example.invalid/t/SECRET/a?sig=SECRET", "--", "--acme_home", "my sdk")
+    result = cli("build", "linux-x64", "--source", tree, "--skip-smoke", "--json", *flags)
+    assert result.code == 0, result.err
+    assert not Path("ran").exists()
+    log = Path(result.json["log"]).read_text()
+    assert f"--acme_home {Path('my sdk').absolute()}" in log
+    assert "MIRROR=https://example.invalid/a" in log
+    assert "SECRET" not in log + manifest_text()
+
+
 def test_a_users_dirty_tree_is_built_and_left_untouched(cli, tree, tmp_path):
     commit = commit_all(tree)
     (tree / "LICENSE").write_text("edited")

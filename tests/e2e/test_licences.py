@@ -76,6 +76,10 @@ def test_files_of_an_unnamed_ep_stay_out(bundled, ep, other, expected):
     assert not api.inspect(folder / "runtimes", target="win-arm64-dml-webgpu").ok
 
 
+def test_smoke_does_not_try_an_ep_that_was_left_out(bundled):
+    assert [result.name for result in api.smoke(bundled("win-arm64-webgpu")).providers] == ["cpu", "webgpu"]
+
+
 def test_a_plugins_licence_is_not_put_on_a_third_partys_library(cli):
     (folder,) = cli("plugin", "package", "webgpu", "--platform", "win-x64", "--format", "none", "--json").json[
         "folders"

@@ -14,6 +14,7 @@ from real_packages import CACHE, windows_python
 from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.sdk_download import DownloadableSdk, download_sdk
+from multiep.package.archives import TEMPLATES
 from multiep.pins.store import PinStore
 from multiep.toolchain.tools import SCCACHE
 from multiep.util.process import lines_of, running
@@ -83,6 +84,11 @@ def windows():
         assert Path("out").is_file(), said
         return child.returncode, json.loads(Path("out").read_text() or "null"), said
 
+    def run_code(code):
+        with running(["wine", str(python), "-c", code], env=base, talks=True) as child:
+            return "".join(lines_of(child, grace_seconds=0.2))
+
+    multiep.python = run_code
     return multiep
 
 
@@ -95,6 +101,30 @@ def test_inspect_package_and_smoke(windows, libraries):
     assert len(packed["packages"]) >= 2, said
     code, smoke, said = windows("smoke", next(each for each in packed["packages"] if each.endswith(".zip")))
     assert (code, smoke["runner"], smoke["providers"][0]["state"]) == (0, "native", "ran"), said
+
+
+def test_a_cuda_wheel_offers_the_folders_of_nvidias_wheels(windows):
+    """cuDNN opens its parts by name alone, and CUDA 13 has a folder that upstream's `preload_dlls` may not know."""
+    files = {"__init__.py": (TEMPLATES / "wheel-startup.py.txt").read_text()}
+    write_files("onnxruntime/capi/_ld_preload", files)
+    write_files("onnxruntime/capi", {"build_and_package_info.py": "cuda_extra = '13'"})
+    opener = 'void *LoadLibraryA(const char *); int answer(void) { return !!LoadLibraryA("cudnn_new64_9.dll"); }'
+    compile_dll(Path("nvidia/cudnn/bin/cudnn64_9.dll"), code=opener)
+    compile_dll(Path("nvidia/cudnn/bin/cudnn_new64_9.dll"))
+    compile_dll(Path("nvidia/cu13/bin/x86_64/cublas64_13.dll"))
+    answers = "[ctypes.CDLL(name).answer() for name in ('cudnn64_9.dll', 'cublas64_13.dll')]"
+    assert "[1, 42]" in windows.python(f"import ctypes, onnxruntime.capi._ld_preload; print({answers})")
+
+
+def test_no_program_is_taken_from_the_working_folder(windows):
+    planted = '#include <stdio.h>\nint main(void) { return !fopen("ran", "w"); }'
+    compile_dll(Path("vswhere.exe"), code=planted)
+    for name in ("git", "cmake", "npm", "nvidia-smi"):
+        shutil.copy("vswhere.exe", f"{name}.exe")
+    _, found, said = windows("doctor", "win-x64")
+    assert not Path("ran").exists()
+    assert "missing-program" in [each["code"] for each in found["problems"]], said
+    assert "FileNotFoundError" in windows.python("from multiep.util.process import output_of; output_of(['cmake'])")
 
 
 def test_a_bare_machine_hears_of_everything_at_once(windows):

@@ -15,7 +15,36 @@ def test_no_part_of_a_password_is_kept(password):
     assert without_password(both) == "fatal: 'redis://[::1]|http://b/' failed for me@home"
 
 
-@pytest.mark.parametrize("text", ["https://host/@scope/a@1.0", "git@host:a/b.git", "file:///a@b", "https://[", ""])
+@pytest.mark.parametrize(
+    ("text", "cleaned"),
+    [
+        ("https://SECRET@h/a.git", "https://h/a.git"),
+        ("from https://h/a.zip?sv=1&sig=SECRET: 404.", "from https://h/a.zip: 404."),
+        ("('https://h?next=https://SECRET/b').", "('https://h')."),
+        ("https://h/t/xy-SECRET/conda-forge/a.conda", "https://h/conda-forge/a.conda"),
+        ("at https://h/conda/t/SECRET.", "at https://h/conda."),
+        ("https://h/F/feed/auth/SEC.RET/npm", "https://h/F/feed/npm"),
+        ("https://h/a;jsessionid=SECRET", "https://h/a"),
+        ("https://h/a#access_token=SECRET", "https://h/a"),
+        ("http://h/cache|bearer-token=SECRET", "http://h/cache"),
+        ("exceeded with url: /t/SECRET/a?sig=SECRET (Caused by", "exceeded with url: /a (Caused by"),
+        ("broken by 'Error(104)': /t/SECRET/simple/", "broken by 'Error(104)': /simple/"),
+        ("No connection adapters were found for 'me:SECRET@h/a'", "No connection adapters were found for 'h/a'"),
+        ("Failed to parse: https://me:SEC/RET@h/a", "Failed to parse: https://h/a"),
+    ],
+)
+def test_no_token_is_kept(text, cleaned):
+    assert without_password(text) == cleaned
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("https://host/@scope/a@1.0", "git@host:a/b.git", "file:///a@b", "https://[", ""),
+        *("https://h/t/ort.git", "https://h/t/a.zip", "file:///home/t/a/b", "/home/t/a/b", "https://h/page#part"),
+        "https://h:8080 failed for me@home",
+    ],
+)
 def test_an_address_without_a_password_stays_whole(text):
     assert without_password(text) == text
 

@@ -11,6 +11,7 @@ from multiep.model.manifest import Source
 from multiep.model.pins import ComponentFile
 from multiep.pins.store import PinStore
 from multiep.util import console
+from multiep.util.disk import DiskFullError
 from multiep.util.errors import ToolError, UsageError
 from multiep.util.paths import absolute
 from multiep.util.versions import numbers
@@ -28,6 +29,8 @@ def headers_up_to(release: str, pins: PinStore, cache: Cache) -> Iterator[tuple[
         for file in pins.component(_KIND, name).files:
             try:
                 root = _unpacked(name, file, cache)
+            except DiskFullError:
+                raise
             except ToolError as error:
                 (console.debug if cache.offline else console.step)(
                     f"note: passing over {_KIND}/{name}: {error.message}"

@@ -18,6 +18,7 @@ import urllib3
 from multiep import __version__
 from multiep.util import console
 from multiep.util.errors import ToolError
+from multiep.util.passwords import without_password
 
 _TIMEOUT = (10, 60)  # seconds to connect, and of silence
 _PAUSES = (0.25, 1, 4)  # between attempts that got no further
@@ -152,7 +153,7 @@ def listing(url: str, scratch: Path) -> tuple[Any, str | None]:
         following = download(url, scratch)
         return json.loads(scratch.read_bytes()), following
     except ValueError as error:
-        parts = urlsplit(url)
+        parts = urlsplit(without_password(url))
         raise ToolError(
             f"What {parts.hostname} sent for {parts.path} is not JSON.", "It may want a sign-in."
         ) from error
@@ -200,7 +201,7 @@ def _attempt(url: str, partial: Path, route: dict[str, Any]) -> str | None:
         if response.status_code in _WORTH_RETRYING:
             raise _InterruptedError(status)
         if not response.ok:
-            parts = urlsplit(url)  # leaves out any password in the address
+            parts = urlsplit(without_password(url))
             raise ToolError(f"{parts.hostname} answered {status} for {parts.path}.")
         if response.status_code != 206:
             have = 0

@@ -11,6 +11,7 @@ from multiep.util import console
 from multiep.util.errors import ToolError
 from multiep.util.files import atomic, remove
 from multiep.util.locks import locked
+from multiep.util.passwords import without_password
 
 # Rows that a build uses only where a declaration asks for them. Any other, known or new, is taken.
 _ON_REQUEST = re.compile(
@@ -51,7 +52,7 @@ def fill(folder: Path, rows: Iterable[tuple[str, str, str]], cache: Cache) -> No
 
 
 def fetch(url: str, sha1: str, cache: Cache) -> Path:
-    path = cache.root / "mirror" / _relative(url)
+    path = cache.root / "mirror" / _relative(without_password(url))  # messages name it
     with locked(path):
         if path.is_file() and _sha1_of(path) == sha1.lower():
             return path

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,7 +13,7 @@ from multiep.model.pins import Download
 from multiep.util import console
 from multiep.util.errors import ToolError
 from multiep.util.files import remove, rename
-from multiep.util.process import lines_of, output_of, running
+from multiep.util.process import find_program, isolated, lines_of, output_of, running
 from multiep.util.versions import is_older
 
 _WORTH_RESUMING = 30_000_000
@@ -55,7 +54,7 @@ def _from_pypi(download: Download, partial: Path) -> None:
 
 
 def _from_npm(download: Download, partial: Path) -> None:
-    if npm := shutil.which("npm"):
+    if npm := find_program("npm"):
         command = [npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
         _from_client("npm", command, download, partial)
     else:
@@ -88,7 +87,7 @@ def _from_client(client: str, command: list[str], download: Download, partial: P
 def _run_client(command: list[str], folder: Path) -> tuple[int, str]:
     said = []
     # pip downloads into the temporary folder, where a kill would leave gigabytes that nothing removes.
-    environment = {**registries.client_environment(), "TMPDIR": str(folder)}
+    environment = {**isolated(registries.client_environment()), "TMPDIR": str(folder)}
     with (
         running(command, cwd=folder, env=environment) as child,
         console.progress("download", console.megabytes) as advance,

@@ -8,6 +8,7 @@ import msgspec
 from multiep.acquire.cache import Cache
 from multiep.model.pins import ComponentPin, Download
 from multiep.util.errors import ToolError
+from multiep.util.passwords import without_password
 
 _PLATFORMS = {"win-x64": "windows-x86_64", "linux-x64": "linux-x86_64", "linux-arm64": "linux-sbsa"}
 
@@ -34,7 +35,7 @@ def listed_archive(
         return _download(entry, address, pin)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cache.forget_index(address)
-        message = f"{PurePosixPath(address).name} is not one of NVIDIA's manifests: {error!r}"
+        message = f"{PurePosixPath(without_password(address)).name} is not one of NVIDIA's manifests: {error!r}"
         raise ToolError(message, "Check the address, or choose another --vendor-source.") from error
 
 

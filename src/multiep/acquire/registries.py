@@ -3,14 +3,13 @@
 import ast
 import json
 import os
-import shutil
 import subprocess
 import sys
 from typing import TYPE_CHECKING
 
 from multiep.util.errors import ToolError
 from multiep.util.passwords import without_password
-from multiep.util.process import output_of
+from multiep.util.process import find_program, output_of
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -62,7 +61,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def can_ask_npm() -> bool:
-    return bool(shutil.which("npm") or _named_npm_registry())
+    return bool(find_program("npm") or _named_npm_registry())
 
 
 def _named_npm_registry() -> str | None:
@@ -82,7 +81,7 @@ def npm_registry() -> str:
 def npm_versions(name: str) -> list[str]:
     """Return the versions of an npm package, or nothing if the registry does not know it."""
     try:
-        if npm := shutil.which("npm"):
+        if npm := find_program("npm"):
             command = [npm, "view", name, "versions", "--json", "--fetch-retries=0", "--loglevel=silent"]
             versions = json.loads(output_of(command, timeout=_SECONDS, env=client_environment()))
             return [versions] if isinstance(versions, str) else list(versions)

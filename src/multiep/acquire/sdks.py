@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from multiep.plan.build import Plan
 from multiep.util.errors import UsageError
 from multiep.util.files import short_digest
 from multiep.util.paths import absolute, cache_root
+from multiep.util.process import find_program
 from multiep.util.versions import leading, major, minor, natural_order
 
 
@@ -69,7 +69,7 @@ def _find(sdk: Sdk, plan: Plan, pins: PinStore) -> InstalledSdk | None:
 
 def places_of(sdk: Sdk, pinned: str | None) -> Iterator[Path]:
     yield from (absolute(value) for name in variables_of(sdk, pinned) if (value := os.environ.get(name)))
-    if sdk.program and (program := shutil.which(sdk.program)):
+    if sdk.program and (program := find_program(sdk.program)):
         yield absolute(program).parent.parent
     for template in sdk.folders:
         pattern = os.path.expandvars(_for_version(template, pinned))

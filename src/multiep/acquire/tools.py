@@ -1,6 +1,5 @@
 """Fetches the pinned CMake and Ninja, so that a build does not depend on what the host happens to have."""
 
-import shutil
 from pathlib import Path
 
 from multiep.acquire.cache import Cache
@@ -9,6 +8,7 @@ from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
 from multiep.util import console
 from multiep.util.errors import ToolError
+from multiep.util.process import find_program
 from multiep.util.unpack import unpack
 
 BUILD_TOOLS = ("cmake", "ninja")
@@ -29,7 +29,7 @@ def _tool(name: str, version: str, platform: str, pins: PinStore, cache: Cache) 
         return make_once(home, lambda scratch: unpack(cache.fetch(files[0].download), scratch)) / (
             files[0].folder or ""
         )
-    if not shutil.which(name):
+    if not find_program(name):
         raise ToolError(f"No {name} is pinned for {platform}.", f"Install {name} {version} on PATH.")
     console.warn(f"no {name} is pinned for {platform}; using the one on PATH.")
     return None

@@ -15,6 +15,7 @@ from pathlib import Path
 from multiep.cli.parser import parse
 from multiep.util import console
 from multiep.util.errors import MultiepError, ToolError, UsageError, reason_of
+from multiep.util.passwords import without_password, without_passwords
 
 _INTERRUPTED = 130
 
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except Exception as caught:
         if "--debug" in words:
-            console.write_line(traceback.format_exc().rstrip(), sys.stderr)
+            console.write_line(without_password(traceback.format_exc()).rstrip(), sys.stderr)
         error = _explained(caught)
         console.write_line(f"error: {error}", sys.stderr)
         if "--json" in words:
@@ -46,7 +47,8 @@ def _run(words: list[str]) -> int:
     with console.printing(invocation.log_level):
         result = invocation.run()
     data = result.to_json()
-    failure = console.write_line(json.dumps(data, indent=2) if invocation.json else result.to_text(), sys.stdout)
+    shown = json.dumps(without_passwords(data), indent=2) if invocation.json else without_password(result.to_text())
+    failure = console.write_line(shown, sys.stdout)
     if isinstance(failure, BrokenPipeError):  # such as `| head`, which wants no more
         return ToolError.exit_code
     if failure:
@@ -55,14 +57,14 @@ def _run(words: list[str]) -> int:
 
 
 def _explained(error: Exception) -> MultiepError:
+    from multiep.util.disk import full_disk
+
+    if full := full_disk(error):
+        return full
     if isinstance(error, MultiepError):
         return error
     if isinstance(error, ModuleNotFoundError):
         return UsageError(f"The Python package {error.name} is missing.", "In a checkout, run: pip install -e .")
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        from multiep.util.disk import MAKE_ROOM
-
-        return ToolError(f"A disk is full: {error}", MAKE_ROOM)
     if isinstance(error, OSError) and error.errno == errno.EFBIG:
         fix = "Raise `ulimit -f`, or keep the output, the cache and the temporary folder off a FAT32 disk."
         return ToolError(f"A file is larger than this system allows: {error}", fix)

@@ -1,6 +1,6 @@
 """Lists everything that a host lacks for a build. It downloads nothing."""
 
-import shutil
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ from multiep.util import console
 from multiep.util.disk import shortages
 from multiep.util.errors import ToolError
 from multiep.util.paths import is_redirected
-from multiep.util.process import output_of
+from multiep.util.process import find_program, located, output_of, python_path_settled
+from multiep.util.scratch import scratch_folder
 
 _GIB = 2**30
 _UNPACKED = 3.5  # an SDK's archives and its files together, for each byte downloaded
@@ -83,7 +84,8 @@ def install_missing(diagnosis: Diagnosis) -> bool:
     for command in commands:
         console.step(f"Running {quoted(command, diagnosis.host)}")
         try:
-            subprocess.run(command, stdout=2, check=True)
+            with scratch_folder() as empty:  # for `-m pip` of a Python before 3.11, which has no PYTHONSAFEPATH
+                subprocess.run(located(command), cwd=empty, env=python_path_settled(os.environ), stdout=2, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             fix = "Run it yourself, as an administrator; apt may first need `apt-get update`."
             raise ToolError(f"{quoted(command, diagnosis.host)} failed: {error}", fix) from error
@@ -91,7 +93,7 @@ def install_missing(diagnosis: Diagnosis) -> bool:
 
 
 def _programs(plan: Plan) -> Iterator[Problem]:
-    for program in (name for name in plan.programs if not shutil.which(name)):
+    for program in (name for name in plan.programs if not find_program(name)):
         yield Problem(
             "missing-program", f"{program} is not on PATH.", "Install it.", install_command(program, plan.host)
         )

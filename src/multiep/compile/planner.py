@@ -1,7 +1,6 @@
 """Gathers the facts about this host that a plan takes as input. It writes nothing and needs no network."""
 
 import platform
-import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from multiep.pins.store import PinStore
 from multiep.plan.build import BUILD_SCRIPT, Plan, plan_build
 from multiep.plan.combine import plan_combination
 from multiep.plan.versions import Versions
+from multiep.util.process import find_program
 from multiep.workload.operators import NO_MODELS, Workload
 
 
@@ -91,7 +91,7 @@ def _with_compilers(host: Host, draft: Plan) -> Host:
 
 def _gits_patch() -> str | None:
     """Find it from Git for Windows' git.exe, which is in cmd, in bin or in mingw64/bin."""
-    homes = Path(git).parents[1:3] if (git := shutil.which("git")) else ()
+    homes = Path(git).parents[1:3] if (git := find_program("git")) else ()
     return next((path.as_posix() for home in homes if (path := home / "usr/bin/patch.exe").is_file()), None)
 
 

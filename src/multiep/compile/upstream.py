@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,11 +18,13 @@ from multiep.compile.pool import limit_heavy_files
 from multiep.compile.progress import NINJA_STATUS, Progress
 from multiep.compile.sccache import NoServerError, Server, sccache_server
 from multiep.compile.time_left import TimeLeft
+from multiep.compile.upstream_paths import with_absolute_paths
 from multiep.plan.build import Plan
 from multiep.toolchain.tools import CCACHE, SCCACHE
 from multiep.toolchain.vcvars import developer_environment
 from multiep.util import console
-from multiep.util.process import lines_of, running
+from multiep.util.passwords import without_password
+from multiep.util.process import find_program, lines_of, python_path_settled, running
 
 _TROUBLE = re.compile(r"(?<![\w-])(error|Error|ERROR)\b[ :]|^FAILED:|Killed|undefined reference|multiple definition")
 _LINES_SHOWN = 12
@@ -53,7 +54,7 @@ def run_upstream(plan: Plan, tools: Sequence[Path], *, keep_going: bool = False)
         prepare(folder)
     commands = _commands(plan, is_configured=forget_other_settings(folder, settings))
     if keep_going:  # upstream cannot pass that option on
-        ninja = shutil.which("ninja", path=environment["PATH"]) or "ninja"
+        ninja = find_program("ninja", path=environment["PATH"]) or "ninja"
         commands = [[ninja, "-C", str(folder), "-k", "0", "-j", str(plan.jobs)]]
 
     name = plan.target.name
@@ -84,10 +85,15 @@ def _run(
     command: Sequence[str], plan: Plan, env: Mapping[str, str], server: Server | None, log: IO[str]
 ) -> tuple[int, str]:
     """Return the command's exit code, and the lines that best explain a failure."""
-    log.write(f"{shlex.join(command)}\n")
+    command = with_absolute_paths(command)
+    log.write(f"{without_password(shlex.join(command))}\n")
     progress = Progress(TimeLeft(plan.build_folder / plan.config, plan.parallelism))
-    with running(command, env=env) as child, progress.shown([child.pid, *([server.pid] if server else [])]):
-        excerpt = _follow(lines_of(child), log.write, progress)
+    # Not in the working folder, where upstream's script would find modules for `python -m`, and on Windows programs.
+    with (
+        running(command, cwd=plan.build_folder, env=env) as child,
+        progress.shown([child.pid, *([server.pid] if server else [])]),
+    ):
+        excerpt = _follow(map(without_password, lines_of(child)), log.write, progress)
     if peaks := progress.peaks():
         log.write(f"{peaks}\n")
         console.step(f"  {peaks}")
@@ -108,7 +114,9 @@ def _commands(plan: Plan, *, is_configured: bool) -> list[list[str]]:
 def _environment(plan: Plan, tools: Sequence[Path]) -> dict[str, str]:
     # Upstream reads ORT_BUILD_WITH_CACHE as a flag, which the plan would not show.
     inherited = {
-        key: value for key, value in os.environ.items() if key not in (*REPOSITORY_VARIABLES, "ORT_BUILD_WITH_CACHE")
+        key: value
+        for key, value in python_path_settled(os.environ).items()
+        if key not in (*REPOSITORY_VARIABLES, "ORT_BUILD_WITH_CACHE")
     }
     # Before vcvars, which fails on a long PATH. Upstream puts the chosen toolkit first by itself.
     unwanted = [part.off_path for part in plan.parts if part.off_path]

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from multiep.model.manifest import Source
 from multiep.util.errors import UsageError
 from multiep.util.files import read_regular_file
+from multiep.util.passwords import without_passwords
 
 INDEX, PACK_ID = "pack-index.json", "pack-id.txt"
 Driver = Annotated[str, Meta(pattern=r"^\d+(\.\d+)*$")]
@@ -101,7 +102,7 @@ class PackIndex(Struct, frozen=True, kw_only=True):
     packs: tuple[Pack, ...]
 
     def encoded(self) -> bytes:
-        return (json.dumps(msgspec.to_builtins(self), indent=2) + "\n").encode()
+        return (json.dumps(without_passwords(msgspec.to_builtins(self)), indent=2) + "\n").encode()
 
 
 def read_index(folder: Path) -> PackIndex | None:

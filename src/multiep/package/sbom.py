@@ -13,6 +13,7 @@ from packageurl import PackageURL
 
 from multiep import __version__
 from multiep.model.manifest import UNKNOWN_LICENSE, Manifest
+from multiep.util.passwords import without_passwords
 
 
 def sbom(name: str, sha256: str | None, manifest: Manifest, timestamp: int) -> str:
@@ -42,7 +43,7 @@ def _projects(manifest: Manifest) -> Iterator[Component]:
         for name, release in target.vendor.versions.items() if target.vendor else ():
             yield Component(name=name, version=release, bom_ref=f"{name}@{release}")
         for name, download in (target.dependencies or {}).items():  # linked into the core
-            where = Property(name="multiep:download", value=download.location)
+            where = Property(name="multiep:download", value=without_passwords(download.location))
             yield Component(
                 name=name, bom_ref=f"source:{name}", hashes=_hashes(download.sha256 or None), properties=[where]
             )

@@ -9,6 +9,7 @@ from multiep.model.declarations import InstalledSdk
 from multiep.model.host import Host
 from multiep.plan.build import Plan
 from multiep.plan.sources import unpinned_commit
+from multiep.util.passwords import without_passwords
 from multiep.util.shell import command_line
 
 
@@ -18,8 +19,8 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "schema": 1,
         "target": plan.target.name,
         "ort": plan.ort,
-        "command": plan.command,
-        "env": plan.env,
+        "command": without_passwords(plan.command),
+        "env": without_passwords(plan.env),
         "artifacts": [rule.pattern for rule in plan.artifacts if rule.role == "library"] + _module(plan),
         "extras": [rule.pattern for rule in plan.artifacts if rule.role != "library"],
         "host": plan.host.platform,
@@ -60,8 +61,8 @@ def as_text(plan: Plan) -> str:
     ]
     sections = {
         "First": [quoted(data["vcvars"], plan.host)] if data["vcvars"] else [],
-        f"Command, on a {plan.host.platform} host": [quoted(plan.command, plan.host)],
-        "Environment": [f"{name}={value}" for name, value in plan.env.items()],
+        f"Command, on a {plan.host.platform} host": [quoted(data["command"], plan.host)],
+        "Environment": [f"{name}={value}" for name, value in data["env"].items()],
         "SDKs": sdks,
         "Parallelism": [str(plan.parallelism)],
         "Speed-ups": plan.speed.summary,

@@ -1,7 +1,6 @@
 """Links a static core into the helper program, which then serves the same requests as with a shared core."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from multiep.toolchain import msvc, vswhere
 from multiep.toolchain.vcvars import developer_environment
 from multiep.util.errors import CheckError
 from multiep.util.files import link_or_copy
+from multiep.util.process import find_program
 from multiep.util.versions import numbers
 
 _RUNTIME_FLAGS = {"MT_StaticRelease": "/MT", "MTd_StaticDebug": "/MTd", "MDd_DynamicDebug": "/MDd"}
@@ -100,6 +100,6 @@ def _msvc(platform: Platform) -> tuple[str, Mapping[str, str]]:
     ]
     newest = max(choices, key=lambda choice: numbers(choice.toolset.version), default=None)
     environment = developer_environment(newest.vcvars(platform.arch), os.environ) if newest else os.environ
-    if compiler := shutil.which("cl", path=environment.get("PATH")):
+    if compiler := find_program("cl", path=environment.get("PATH")):
         return compiler, environment
     raise NoRunnerError("a static library is tested by linking a program, and Visual Studio was not found")

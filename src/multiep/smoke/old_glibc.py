@@ -1,7 +1,6 @@
 """Runs a core under the loader and the C library of the sysroot that it was built for."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,14 +17,14 @@ from multiep.smoke.runners import HELPER_SOURCE
 from multiep.smoke.trial import DEFAULT_TIMEOUT
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError
-from multiep.util.process import output_of
+from multiep.util.process import find_program, output_of
 from multiep.util.scratch import scratch_folder
 
 
 def run_under_sysroot(library: Path, platform: Platform, host: Host, *, root: Path, compiler: str) -> None:
     """Raise CheckError unless the built-in model runs on the CPU there. Other EPs need the host's own drivers."""
     emulators = platform.emulator.programs if platform.emulator else ()
-    emulator = [] if platform.name == host.platform else [*filter(None, map(shutil.which, emulators))][:1]
+    emulator = [] if platform.name == host.platform else [*filter(None, map(find_program, emulators))][:1]
     if platform.name != host.platform and not emulator:
         console.step(f"note: the core was not run under the sysroot's glibc, as this host cannot run {platform.name}.")
         return

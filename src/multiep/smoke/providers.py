@@ -8,6 +8,7 @@ from multiep.audit.build_info import is_built_with
 from multiep.audit.criteria import Criteria
 from multiep.audit.inspection import audit
 from multiep.audit.readers import read_binary
+from multiep.audit.resolved import ResolvedBundle
 from multiep.binary.raw import DamagedError
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider
@@ -109,7 +110,8 @@ def _provider_file(core: Core, ep: ExecutionProvider) -> Path | None:
 def _has_provider(core: Core, ep: ExecutionProvider) -> bool:
     """Say whether to try this EP. A damaged library is tried, and a plugin with its name is tried as a plugin."""
     if (file := _provider_file(core, ep)) is None:
-        return bool(is_built_with(core.binary, ep))
+        described = ResolvedBundle(bundle=core.bundle, criteria=Criteria(), loads=())
+        return bool(is_built_with(core.binary, ep)) and not described.is_left_out(core.binary, ep)
     binary = None
     with suppress(DamagedError, OSError):
         binary = read_binary(file)

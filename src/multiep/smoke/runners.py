@@ -1,7 +1,6 @@
 """Chooses how to start the helper process: on this host, under Wine or under qemu."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from multiep.util import console
 from multiep.util.files import atomic, can_write_in, read_regular_file, regular_file, remove, rename, sha256_of
 from multiep.util.locks import locked
 from multiep.util.paths import cache_root
+from multiep.util.process import find_program
 from multiep.util.scratch import scratch_folder
 
 HELPER_SOURCE = Path(__file__).with_name("helper.c")
@@ -40,12 +40,12 @@ def runner_for(platform: Platform, host: Host, home: Path, search_paths: Sequenc
         searched = os.pathsep.join(filter(None, (*map(str, folders), os.environ.get(variable))))
         command = (sys.executable, "-I", str(HELPER_SOURCE.with_suffix(".py")))
         environment = {**os.environ, **({variable: searched} if searched else {})}
-        return Runner("native", command, environment, compiler=shutil.which("cc") or shutil.which("gcc"))
+        return Runner("native", command, environment, compiler=find_program("cc") or find_program("gcc"))
 
     emulator, cannot = platform.emulator, f"this host is {host.platform} and cannot run {platform.name} code"
     if emulator is None or host.os != "linux" or emulator.host_arch not in (None, host.arch):
         raise NoRunnerError(cannot)
-    program, compiler = next(filter(None, map(shutil.which, emulator.programs)), None), shutil.which(emulator.compiler)
+    program, compiler = next(filter(None, map(find_program, emulator.programs)), None), find_program(emulator.compiler)
     if program is None or compiler is None:
         lacking = emulator.compiler if program else emulator.name
         raise NoRunnerError(f"{cannot} without {lacking}; on Debian: apt install {emulator.packages}")

@@ -1,7 +1,6 @@
 """Tries a wheel as its user will: pip installs it into a fresh environment, and a program imports it."""
 
 import json
-import os
 import subprocess
 import sys
 import zipfile
@@ -16,6 +15,7 @@ from multiep.model.payload import Payload
 from multiep.smoke.model import DENSE, INPUT
 from multiep.util import console
 from multiep.util.errors import CheckError
+from multiep.util.process import isolated
 from multiep.util.scratch import scratch_folder
 
 _TRIAL = Path(__file__).with_name("wheel_trial.py")
@@ -54,7 +54,7 @@ def _ep(ep: ExecutionProvider, ran: Sequence[str]) -> dict[str, Any]:
 
 
 def _run(wheel: Path, failure: str, command: Sequence[str], given: str = "") -> None:
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+    environment = {**isolated(), "ORT_DISABLE_TELEMETRY": "1"}
     try:
         done = subprocess.run(
             command, input=given.encode(), env=environment, capture_output=True, timeout=_SECONDS, check=False

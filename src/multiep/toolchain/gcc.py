@@ -1,10 +1,9 @@
 """Tells which GCC or Clang a host has."""
 
 import re
-import shutil
 import subprocess
 
-from multiep.util.process import output_of
+from multiep.util.process import find_program, output_of
 
 
 def identify(program: str) -> tuple[str, int] | None:
@@ -20,4 +19,4 @@ def identify(program: str) -> tuple[str, int] | None:
 
 
 def versioned_gccs() -> tuple[int, ...]:
-    return tuple(major for major in range(9, 20) if shutil.which(f"g++-{major}"))
+    return tuple(major for major in range(9, 20) if find_program(f"g++-{major}"))

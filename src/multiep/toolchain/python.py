@@ -3,19 +3,20 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 from multiep.model.binding import Interpreter
 from multiep.util.errors import UsageError
 from multiep.util.paths import absolute
-from multiep.util.process import output_of
+from multiep.util.process import find_program, output_of
 
-# It runs on any Python from 2.7 on, so that an old one is refused by its version.
+# It runs on any Python from 2.7 on, so that an old one is refused by its version. Those before 3.11 put the working
+# folder on the path whatever PYTHONSAFEPATH says.
 _QUESTION = """
-import json, os, platform, sys, sysconfig
+import sys
 sys.path = [folder for folder in sys.path if folder]
+import json, os, platform, sysconfig
 try:
     import numpy
 except Exception:
@@ -61,8 +62,8 @@ def find_interpreter(name: str | None) -> Interpreter:
 
 def _command(name: str) -> list[str]:
     is_version = re.fullmatch(r"\d\.\d+t?", name)
-    if is_version and sys.platform == "win32" and (launcher := shutil.which("py")):
+    if is_version and sys.platform == "win32" and (launcher := find_program("py")):
         return [launcher, f"-{name}"]
-    if program := shutil.which(f"python{name}" if is_version else os.path.expanduser(name)):  # noqa: PTH111 (keeps ./)
+    if program := find_program(f"python{name}" if is_version else os.path.expanduser(name)):  # noqa: PTH111 (keeps ./)
         return [str(absolute(program))]
     raise UsageError(f"--python {name}: there is no such Python{' on PATH' * bool(is_version)}.", _FIX)

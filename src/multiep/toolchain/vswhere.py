@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,13 +10,14 @@ from pathlib import Path
 
 from multiep.model.host import Toolset, VisualStudio
 from multiep.util.errors import ToolError
+from multiep.util.process import find_program
 
 _ASK = ("-products", "*", "-prerelease", "-format", "json", "-utf8")  # Build Tools are a product of their own
 
 
 def visual_studios() -> tuple[VisualStudio, ...]:
     installer = _program_files() / "Microsoft Visual Studio" / "Installer"
-    program = shutil.which("vswhere.exe", path=os.pathsep.join([str(installer), os.environ.get("PATH", "")]))
+    program = find_program("vswhere.exe", path=os.pathsep.join([str(installer), os.environ.get("PATH", "")]))
     if program is None:
         return ()
     try:

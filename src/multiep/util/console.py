@@ -68,7 +68,7 @@ def _is_printed(level: int) -> bool:
 
 
 def _log(level: int, message: str) -> None:
-    message = without_controls(message)
+    message = without_controls(without_password(message))
     if _LOGGER.hasHandlers():
         _LOGGER.log(level, message, stacklevel=3)
     elif _is_printed(level):
@@ -76,9 +76,8 @@ def _log(level: int, message: str) -> None:
 
 
 def debug(message: str) -> None:
-    """Report a detail for -v. Addresses lose their user, password and query, since each may be a secret."""
-    message = re.sub(r"(?<=://)[^/]*@", "", without_password(message))  # that leaves a password with a space
-    _log(logging.DEBUG, printable(re.sub(r"(://[^\s?]*)\?[^\s']*", r"\1", message)))
+    """Report a detail for -v."""
+    _log(logging.DEBUG, printable(message))
 
 
 def step(message: str) -> None:

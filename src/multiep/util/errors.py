@@ -1,8 +1,11 @@
 """Every failure that a user can cause or meet, with its exit code."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+from multiep.util.passwords import clean_exception, without_password
 
 GIVE_ACCESS = "Give your user read access to it, or run multiep as its owner."
 
@@ -13,6 +16,8 @@ class MultiepError(Exception):
     exit_code = 3
 
     def __init__(self, message: str, fix: str = "") -> None:
+        message, fix = without_password(message), without_password(fix)
+        clean_exception(sys.exception())  # it becomes this one's cause
         super().__init__(f"{message}\n{fix}" if fix else message)
         self.message = message
         self.fix = fix

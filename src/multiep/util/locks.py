@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from multiep.util import console
+from multiep.util.disk import writing_in
 from multiep.util.errors import ToolError
 from multiep.util.files import can_write_in, short_digest
 from multiep.util.paths import cache_root
@@ -26,6 +27,12 @@ atexit.register(_held.close)
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other multiep processes away from path, whichever cache or container they have."""
+    with writing_in(path.parent), _locked(path):
+        yield
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     if not can_write_in(path.parent):
         if not os.path.lexists(path):
             is_cached = path.is_relative_to(cache_root())

@@ -1,16 +1,64 @@
-"""Child processes that do not outlive the step that started them."""
+"""Child processes that take no code from the working folder, and do not outlive the step that started them."""
 
+import errno
+import os
 import queue
+import shutil
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
+def find_program(name: str, path: str | None = None) -> str | None:
+    """Search PATH as shutil.which does, but not the working folder, which that tries first on Windows."""
+    if sys.platform != "win32" or "/" in name or "\\" in name:
+        return shutil.which(name, path=path)
+    suffixes = (os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").split(os.pathsep)
+    is_whole = Path(name).suffix.upper() in filter(None, map(str.upper, suffixes))
+    names = [name] if is_whole else [name + suffix for suffix in suffixes if suffix]
+    folders = (each.strip('"') for each in (os.environ.get("PATH", "") if path is None else path).split(os.pathsep))
+    files = (str(Path(folder, each).absolute()) for folder in folders if Path(folder).parts for each in names)
+    return next(filter(os.path.isfile, files), None)
+
+
+def located(command: Sequence[str]) -> list[str]:
+    """Give a command its program's whole path on Windows, which would try a bare name in the working folder first."""
+    name, *arguments = command
+    if sys.platform != "win32" or "/" in name or "\\" in name:
+        return list(command)
+    if program := find_program(name):
+        return [program, *arguments]
+    raise FileNotFoundError(errno.ENOENT, "No such program on PATH", name)
+
+
+def python_path_settled(environment: Mapping[str, str]) -> dict[str, str]:
+    """Make PYTHONPATH absolute. `.` goes, and so does an empty entry, which also means the working folder."""
+    entries = (Path(entry) for entry in environment.get("PYTHONPATH", "").split(os.pathsep))
+    kept = os.pathsep.join(str(entry.absolute()) for entry in entries if entry.parts)
+    return {**environment, "PYTHONPATH": kept} if "PYTHONPATH" in environment else dict(environment)
+
+
+def isolated(environment: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return variables with which Python, cmd.exe and their children take no module or program from the working folder.
+
+    Python's -I would also hide packages on PYTHONPATH and in the user's own site-packages, and pip may be among them.
+    """
+    settled = python_path_settled(os.environ if environment is None else environment)
+    return {**settled, "PYTHONSAFEPATH": "1", "NODEFAULTCURRENTDIRECTORYINEXEPATH": "1"}
+
+
 def output_of(command: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None = None) -> str:
     return subprocess.run(
-        command, check=True, capture_output=True, text=True, errors="replace", timeout=timeout, env=env
+        located(command),
+        check=True,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        env=isolated(env),
     ).stdout
 
 
@@ -24,7 +72,7 @@ def running(
 ) -> Iterator["subprocess.Popen[str]"]:
     """Start command with both its streams on one text pipe. An exception ends all that it started."""
     with subprocess.Popen(
-        command,
+        located(command),
         cwd=cwd,
         env=env,
         stdin=subprocess.PIPE if talks else subprocess.DEVNULL,

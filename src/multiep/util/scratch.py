@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from multiep.util.disk import writing_in
 from multiep.util.files import remove
 from multiep.util.locks import lock_file, locked_if_free
 
@@ -26,10 +27,11 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
     name = f"multiep-scratch-{os.urandom(6).hex()}"
     folder = parent / f".{name}" if parent else Path(tempfile.gettempdir(), name)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    with writing_in(folder.parent):
+        folder.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(folder.parent)
     try:
-        with filelock.FileLock(lock_file(folder), thread_local=False):
+        with writing_in(folder.parent), filelock.FileLock(lock_file(folder), thread_local=False):
             folder.mkdir(mode=0o700)
             try:
                 yield folder

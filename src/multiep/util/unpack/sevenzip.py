@@ -2,7 +2,6 @@
 
 import io
 import lzma
-import shutil
 import struct
 import subprocess
 import zlib
@@ -17,6 +16,7 @@ from py7zr.io import BytesIOFactory
 from py7zr.properties import COMPRESSION_METHOD, MAGIC_7Z, PROPERTY
 
 from multiep.util.errors import MultiepError, UsageError
+from multiep.util.process import find_program
 from multiep.util.unpack.destination import LONGEST_LINK, Destination, chunks_of
 from multiep.util.unpack.limits import require_short_index
 
@@ -129,7 +129,7 @@ def _read_links(opened: py7zr.SevenZipFile, names: list[str], into: Destination)
 
 def _with_7zip(archive: Path, into: Destination) -> None:
     """7-Zip chooses filters for DLLs that py7zr lacks. It only decodes here: we write the files."""
-    program = next(filter(None, map(shutil.which, ("7zz", "7z", "7za"))), None)
+    program = next(filter(None, map(find_program, ("7zz", "7z", "7za"))), None)
     if program is None:
         raise UsageError(f"{archive} uses a method that only 7-Zip itself reads.", "Install 7-Zip, or unpack it first.")
     with py7zr.SevenZipFile(archive) as opened:

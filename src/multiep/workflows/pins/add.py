@@ -83,7 +83,7 @@ def add_pin(ref: str, workspace: Workspace, *, repo: str | None, name: str | Non
     # ssh://git@host needs its user name. Only HTTP carries a password or a token there.
     kept = without_password(repo) if repo.startswith("http") else repo
     if kept != repo:
-        notes.append("The pin leaves out the user name and password. Give them to git through a credential helper.")
+        notes.append("The pin leaves out the credentials in the address. Give them to git through a credential helper.")
     if tag == commit and not is_commit(ref):
         notes.append(f"{ref} may move, so the pin names its commit. After the next sync, add another pin.")
     source = {"kind": "git", "repo": kept, "tag": tag, "commit": commit}

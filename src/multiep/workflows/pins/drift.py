@@ -14,6 +14,7 @@ from multiep.model.pins import OrtPin
 from multiep.model.target import sample_targets
 from multiep.plan.build import plan_build
 from multiep.util.errors import UsageError, closest
+from multiep.util.passwords import without_password
 from multiep.util.versions import is_older
 
 _TITLES = {"version": "Version", "api": "C API version", "cmake": "CMake minimum"}
@@ -95,7 +96,8 @@ def _change(old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> str
         return f"added, {new['url']}" if new else "removed"
     if old["url"] == new["url"]:
         return f"the same address with another hash, {new['sha1']}"
-    (old_folder, _, old_file), (new_folder, _, new_file) = old["url"].rpartition("/"), new["url"].rpartition("/")
+    parts = (without_password(row["url"]).rpartition("/") for row in (old, new))
+    (old_folder, _, old_file), (new_folder, _, new_file) = parts
     return f"{old_file} -> {new_file if old_folder == new_folder else new['url']}"
 
 

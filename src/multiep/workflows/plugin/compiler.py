@@ -1,7 +1,6 @@
 """Compiles a plugin's project with a GCC-style compiler, for the host or across."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from multiep.plugin.library import read_plugin
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError, UsageError
 from multiep.util.files import rename
+from multiep.util.process import find_program, located
 from multiep.util.scratch import scratch_folder
 from multiep.workflows.plugin.project import FILE_NAME, Project
 
@@ -90,7 +90,7 @@ class Job:
         return library
 
     def _call(self, language: str, *arguments: str) -> None:
-        command = [*self.compilers[language], *arguments]
+        command = located([*self.compilers[language], *arguments])
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, errors="replace", check=False)
         said = (done.stdout + done.stderr).rstrip()
         if done.returncode:
@@ -115,12 +115,12 @@ def _compiler(language: str, platform: Platform, host: Host) -> list[str]:
     names, (variable, usual) = [f"{prefix}-{language}"], _NATIVE[language]
     if platform.name == host.platform:
         if chosen := os.environ.get(variable, "").strip():
-            words = [chosen] if shutil.which(chosen) else chosen.split()
-            if not shutil.which(words[0]):
+            words = [chosen] if find_program(chosen) else chosen.split()
+            if not find_program(words[0]):
                 raise ToolError(f"{variable} names {words[0]}, which is not on PATH.", f"Correct or unset {variable}.")
             return words
         names = [language, usual, *names]
-    if program := next(filter(None, map(shutil.which, names)), None):
+    if program := next(filter(None, map(find_program, names)), None):
         return [program]
     suffix = "" if platform.name == host.platform else f"-{package}"
     fix = f"On Debian: apt install {language}{suffix}. For Visual Studio, use the project's CMakeLists.txt."
