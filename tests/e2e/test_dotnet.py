@@ -40,7 +40,12 @@ def dotnet(tmp_path, source):
 
     options = api.PackageOptions(id=OURS, description='<a> & "é"')
     api.package(
-        unpacked("node"), targets=["linux-x64", "win-x64-dml"], formats=["nupkg"], out="feed", packaging=options
+        unpacked("node"),
+        targets=["linux-x64", "win-x64-dml"],
+        skip_smoke=True,
+        formats=["nupkg"],
+        out="feed",
+        packaging=options,
     )
     Path("version.cs").write_text('[assembly: System.Reflection.AssemblyVersion("1.26.0")]')
     code = [*(source / "csharp/src/Microsoft.ML.OnnxRuntime").rglob("*.shared.cs"), "version.cs"]
@@ -93,7 +98,12 @@ def test_the_manuals_program_runs_directly_and_through_a_library_and_is_publishe
 def test_a_second_core_is_a_build_error_also_through_a_library(dotnet):
     for name, target in (("Rival", "win-x64"), ("Friend", "osx-arm64")):
         api.package(
-            unpacked("node"), targets=[target], formats=["nupkg"], out="feed", packaging=api.PackageOptions(id=name)
+            unpacked("node"),
+            targets=[target],
+            skip_smoke=True,
+            formats=["nupkg"],
+            out="feed",
+            packaging=api.PackageOptions(id=name),
         )
     project("library", reference(OURS), program=False)
     library = '<ProjectReference Include="../library/library.csproj"/>'
@@ -166,6 +176,7 @@ def test_a_vendor_library_finds_its_parts_on_windows_with_no_runtime_identifier(
     api.package(
         folder,
         targets=["win-x64-cuda"],
+        skip_smoke=True,
         formats=["nupkg"],
         out="feed",
         packaging=api.PackageOptions(id="Gpu"),

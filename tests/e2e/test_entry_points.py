@@ -143,6 +143,6 @@ def use_the_manuals_ep(environment, out):
         return json.loads(ok("site/bin/multiep", *words, "--json", env=environment))
 
     assert "--use_acme" in multiep("plan", "linux-x64-acme")["command"]
-    multiep("package", acme_folder(), "--target", "linux-x64-acme", "--with-vendor", "--out", out)
+    multiep("package", "--skip-smoke", acme_folder(), "--target", "linux-x64-acme", "--with-vendor", "--out", out)
     report = multiep("inspect", *Path(out).glob("*.zip"), "--target", "linux-x64-acme")
     assert report["bundles"][0]["providers"] == ["acme", "cpu"]

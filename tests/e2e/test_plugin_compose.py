@@ -136,7 +136,7 @@ def test_two_plugins_may_share_a_library_only_if_it_is_the_same(cli):
         shared = compile_library(Path(name, "libshared.so"), code=f"int answer = {answer};")
         return ("--plugin", compile_library(Path(name, f"lib{name}.so"), shared, f"{RUNPATH}$ORIGIN", code=PLUGIN))
 
-    words = ("package", core("lib", "1.26.0"), "--target", "linux-x64", *plugin("a", 1))
+    words = ("package", "--skip-smoke", core("lib", "1.26.0"), "--target", "linux-x64", *plugin("a", 1))
     assert cli(*words, *plugin("b", 1)).code == 0
     result = cli(*words, *plugin("b", 2))
     assert result.code == 2, result.err
@@ -146,7 +146,9 @@ def test_two_plugins_may_share_a_library_only_if_it_is_the_same(cli):
 def test_each_platform_gets_its_own_build_of_a_plugin():
     folders = core("linux", "1.26.0"), core("win", "1.26.0", compile_dll, "onnxruntime.dll")
     plugins = compile_library(Path("libp.so"), code=PLUGIN), compile_dll(Path("p.dll"), code=PLUGIN)
-    (package,) = api.package(*folders, targets=["linux-x64", "win-x64"], formats=["nupkg"], plugins=plugins).packages
+    (package,) = api.package(
+        *folders, targets=["linux-x64", "win-x64"], skip_smoke=True, formats=["nupkg"], plugins=plugins
+    ).packages
     assert [each["plugins"][0]["library"] for each in contents(package)["targets"]] == [
         "runtimes/linux-x64/native/libp.so",
         "runtimes/win-x64/native/p.dll",

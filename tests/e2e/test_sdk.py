@@ -99,6 +99,6 @@ def test_offline_and_without_headers_a_bundle_warns_and_keeps_its_import_library
 
 
 def test_a_bundle_that_is_packaged_again_keeps_its_sdk(bundled):
-    (folder,) = api.package(bundled("win-x64"), targets=["win-x64"], formats=["none"]).folders
+    (folder,) = api.package(bundled("win-x64"), targets=["win-x64"], skip_smoke=True, formats=["none"]).folders
     for name in ("onnxruntime.lib", "include/onnxruntime_cxx_api.h", "lib/cmake/onnxruntime/onnxruntimeConfig.cmake"):
         assert (folder / name).is_file(), name

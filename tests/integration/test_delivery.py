@@ -26,7 +26,7 @@ ALL = ",".join(KINDS)
 COMMANDS = {
     "build": "build linux-x64 --skip-smoke --sdk ccache=fetch --parallel 1 --ort archive",
     "bundle": "bundle linux-x64-openvino --ort published --skip-smoke --plugin mine",
-    "package": "package stored/build/linux-x64 --target linux-x64",
+    "package": "package stored/build/linux-x64 --skip-smoke --target linux-x64",
     "plugin": "plugin package mine --platform linux-x64",
 }
 

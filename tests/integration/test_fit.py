@@ -19,7 +19,7 @@ from multiep.workload.operators import Operator
 from multiep.workload.reader import read_workload
 
 TABLE = ROOT / "src/multiep/nvidia/cuda_operators.toml"
-PACKAGE = ("package", "lib", "--target", "linux-x64-cuda", "--out", "out", "--json")
+PACKAGE = ("package", "--skip-smoke", "lib", "--target", "linux-x64-cuda", "--out", "out", "--json")
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_inspect_refuses_a_pruned_provider_for_another_gpu(cli, folder, gpu):
     [
         ("bundle win-x64-cuda --prune-gpu-code", "needs the GPUs"),
         ("plan win-x64-cuda --prune-gpu-code", "needs the GPUs"),
-        ("package . --target linux-x64 --prune-gpu-code --gpu 8.6", "No provider of this target"),
+        ("package . --skip-smoke --target linux-x64 --prune-gpu-code --gpu 8.6", "No provider of this target"),
     ],
 )
 def test_pruning_that_could_do_nothing_is_refused_at_once(cli, command, reason):

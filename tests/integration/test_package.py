@@ -68,7 +68,7 @@ def names(archive):
 
 def test_real_tools_accept_every_format_and_the_core_is_there_once(cli, small):
     need("7zz", "unzip", "tar", "sha256sum")
-    result = cli("package", small, "--target", "linux-x64", "--format", ALL, "--out", "out", "--json")
+    result = cli("package", "--skip-smoke", small, "--target", "linux-x64", "--format", ALL, "--out", "out", "--json")
     zipped, tarred, seven, nuget = result.json["packages"]
     top = "onnxruntime-1.26.0-linux-x64"
     for command in (["unzip", "-t", zipped], ["unzip", "-t", nuget], ["7zz", "t", zipped], ["7zz", "x", "-o7", seven]):
@@ -86,7 +86,9 @@ def test_real_tools_accept_every_format_and_the_core_is_there_once(cli, small):
 def test_entries_are_dated_by_source_date_epoch(cli, small, monkeypatch):
     need("7zz")
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000")
-    tarred, seven = cli("package", small, "--target", "linux-x64", "--format", "tar.gz,7z", "--json").json["packages"]
+    tarred, seven = cli(
+        "package", "--skip-smoke", small, "--target", "linux-x64", "--format", "tar.gz,7z", "--json"
+    ).json["packages"]
     with tarfile.open(tarred) as archive:
         assert {entry.mtime for entry in archive} == {1700000000}
     assert "2023-11-14 22:13:20" in ok("7zz", "l", seven, env={**os.environ, "TZ": "UTC"})
@@ -154,7 +156,7 @@ def test_a_zip_with_a_wrong_file_gets_no_name(cli, small, monkeypatch, is_planne
         return zip_format.write_zip(path, wrong, timestamp)
 
     monkeypatch.setitem(formats(), "zip", replace(formats()["zip"], write=faulty))
-    result = cli("package", small, "--target", "linux-x64", "--out", "out")
+    result = cli("package", "--skip-smoke", small, "--target", "linux-x64", "--out", "out")
     assert result.code == code, result.err
     assert says in result.err
     assert list(Path("out").iterdir()) == []
@@ -167,7 +169,9 @@ def test_volumes_join_and_an_earlier_runs_go(small):
 
     def pack(size):
         options = api.PackageOptions(volume_size=size)
-        return api.package(small, targets=["linux-x64"], formats=["7z"], out="out", packaging=options).packages
+        return api.package(
+            small, targets=["linux-x64"], skip_smoke=True, formats=["7z"], out="out", packaging=options
+        ).packages
 
     volumes = pack(1000)
     assert volumes[0].suffix == ".001"
@@ -185,7 +189,7 @@ def test_volumes_join_and_an_earlier_runs_go(small):
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failure_leaves_the_earlier_packages_whole(cli, small, monkeypatch, failure):
-    words = ("package", small, "--target", "linux-x64", "--format", "zip,tar.gz", "--out", "out")
+    words = ("package", "--skip-smoke", small, "--target", "linux-x64", "--format", "zip,tar.gz", "--out", "out")
     assert cli(*words).code == 0
     before = snapshot(Path("out"))
 
@@ -204,7 +208,7 @@ def test_a_failure_leaves_the_earlier_packages_whole(cli, small, monkeypatch, fa
 def test_an_error_finding_stops_it(cli, small):
     compile_library(small / "libonnxruntime.so.1.26.0", "-Wl,-z,execstack,-soname,libonnxruntime.so.1", code=CORE)
     (small / "libonnxruntime.so").unlink()
-    words = ("package", small, "--target", "linux-x64", "--out", "out")
+    words = ("package", "--skip-smoke", small, "--target", "linux-x64", "--out", "out")
     assert cli(*words).code == 1
     assert not Path("out").exists()
     assert cli(*words, "--ignore", "executable-stack").code == 0
@@ -216,7 +220,9 @@ def test_metadata_stays_text(cli, small):
         '[nuget]\nauthors = "Me"\nid = "Other"\nrepository = "https://example.invalid/a?b&c"'
     )
     words = ("--package-id", "Société.Ort", "--package-version", "1.26.00.0-rc.1+abc", "--description", text)
-    (package,) = cli("package", small, "--target", "linux-x64", "--format", "nupkg", *words, "--json").json["packages"]
+    (package,) = cli(
+        "package", "--skip-smoke", small, "--target", "linux-x64", "--format", "nupkg", *words, "--json"
+    ).json["packages"]
     spec = ET.fromstring(zipfile.ZipFile(package).read("Soci%C3%A9t%C3%A9.Ort.nuspec"))
     assert Path(package).name == "Société.Ort.1.26.0-rc.1.nupkg"
     assert [spec.findtext(f".//{{*}}{name}") for name in ("description", "authors")] == [text, "Me"]
@@ -242,7 +248,7 @@ def test_metadata_stays_text(cli, small):
     ],
 )
 def test_bad_requests(cli, small, words, code, says):
-    result = cli("package", small, "--target", "linux-x64", *words)
+    result = cli("package", "--skip-smoke", small, "--target", "linux-x64", *words)
     assert result.code == code, result.err
     assert says in result.err, result.err
     assert not Path("outputs").exists(), result.err
@@ -251,9 +257,9 @@ def test_bad_requests(cli, small, words, code, says):
 def test_a_folder_without_licence_texts_says_where_they_are(cli, small):
     for name in ("LICENSE", "ThirdPartyNotices.txt"):
         (small / name).unlink()
-    result = cli("package", small, "--target", "linux-x64", "--offline", "--json")
+    result = cli("package", "--skip-smoke", small, "--target", "linux-x64", "--offline", "--json")
     assert "has no licence texts" in result.err
-    assert names(result.json["packages"][0])[1].endswith("NOTICE.txt")
+    assert "onnxruntime-1.26.0-linux-x64/licenses/NOTICE.txt" in names(result.json["packages"][0])
 
 
 def test_androids_layout(cli, tmp_path):
@@ -262,7 +268,9 @@ def test_androids_layout(cli, tmp_path):
     ok(*compiler, "-o", "libc.so", "-x", "c", "/dev/null")
     Path("in").mkdir()
     ok(*compiler, "-o", "in/libonnxruntime.so", "-x", "c", "-", "-x", "none", "libc.so", input=CORE)
-    (package,) = cli("package", with_texts(Path("in")), "--target", "android-arm64", "--json").json["packages"]
+    (package,) = cli("package", "--skip-smoke", with_texts(Path("in")), "--target", "android-arm64", "--json").json[
+        "packages"
+    ]
     assert "onnxruntime-1.26.0-android-arm64/jni/arm64-v8a/libonnxruntime.so" in names(package)
 
 
@@ -276,9 +284,9 @@ def test_the_ios_framework(cli, tmp_path):
     )
     for name in ("Info.plist", "Headers/onnxruntime_c_api.h"):
         (framework / name).touch()
-    zipped, nuget = cli("package", "in", "--target", "ios-arm64-coreml", "--format", "zip,nupkg", "--json").json[
-        "packages"
-    ]
+    zipped, nuget = cli(
+        "package", "--skip-smoke", "in", "--target", "ios-arm64-coreml", "--format", "zip,nupkg", "--json"
+    ).json["packages"]
     for archive, top in ((zipped, "onnxruntime-1.26.0-ios-arm64-coreml"), (nuget, "frameworks/ios-arm64")):
         assert {f"{top}/onnxruntime.framework/{name}" for name in ("onnxruntime", "Info.plist")} < set(names(archive))
 
@@ -289,7 +297,7 @@ def test_vendor_files_symbols_and_the_gallerys_limit(cli, tmp_path, monkeypatch)
     compile_dll(folder / "DirectML.Debug.dll")
     (folder / "onnxruntime.pdb").write_text("symbols")
     monkeypatch.setattr(nupkg, "GALLERY_LIMIT", 10**7)
-    words = ("package", folder, "--target", "win-x64-dml", "--format", "nupkg", "--json")
+    words = ("package", "--skip-smoke", folder, "--target", "win-x64-dml", "--format", "nupkg", "--json")
 
     def native(package):
         return sorted(name.rpartition("/")[2] for name in names(package) if name.startswith("runtimes/"))
@@ -322,7 +330,9 @@ def test_vendor_files_symbols_and_the_gallerys_limit(cli, tmp_path, monkeypatch)
 @pytest.mark.network
 def test_several_platforms_from_one_tree(cli):
     targets = ("--target", "win-x64-dml,win-arm64-dml", "--target", "osx-arm64")
-    (package,) = cli("package", unpacked("node"), *targets, "--format", "nupkg", "--json").json["packages"]
+    (package,) = cli("package", "--skip-smoke", unpacked("node"), *targets, "--format", "nupkg", "--json").json[
+        "packages"
+    ]
     assert {each.platform for each in api.inspect(package).bundles} == {"win-x64", "win-arm64", "osx-arm64"}
     assert "runtimes/osx-arm64/native/libonnxruntime.dylib" in names(package)
     assert found(package) == []
@@ -330,7 +340,9 @@ def test_several_platforms_from_one_tree(cli):
 
 @pytest.mark.network
 def test_an_output_folder_keeps_its_provenance(cli, bundled):
-    (package,) = cli("package", bundled("linux-arm64"), "--target", "linux-arm64", "--json").json["packages"]
+    (package,) = cli("package", "--skip-smoke", bundled("linux-arm64"), "--target", "linux-arm64", "--json").json[
+        "packages"
+    ]
     manifest = json.loads(zipfile.ZipFile(package).read(names(package)[-1]))
     assert (manifest["origin"], manifest["source"]["origin"]) == ("prebuilt", "pypi")
 
@@ -375,14 +387,17 @@ def test_an_applications_own_terms_keys_and_headers_stay_out(cli, small):
         (small / name).parent.mkdir(parents=True, exist_ok=True)
         (small / name).write_text("Acme's own" if name in private else "")
     out = small.parent / "private"
-    cli("package", str(small), "--target", "linux-x64", "--format", "zip", "--out", str(out))
+    cli("package", "--skip-smoke", str(small), "--target", "linux-x64", "--format", "zip", "--out", str(out))
     with zipfile.ZipFile(next(out.glob("*.zip"))) as archive:
         assert any(name.endswith("onnxruntime_c_api.h") for name in archive.namelist())
         assert not [name for name in archive.namelist() if b"Acme's own" in archive.read(name)]
 
 
 def test_a_users_checksum_list_is_kept_or_refused(cli, small, tmp_path):
-    words, sums = ("package", small, "--target", "linux-x64", "--out", tmp_path), tmp_path / "SHA256SUMS"
+    words, sums = (
+        ("package", "--skip-smoke", small, "--target", "linux-x64", "--out", tmp_path),
+        tmp_path / "SHA256SUMS",
+    )
     line = f"{'0' * 64}  café.zip\n"
     sums.write_bytes(line.encode("utf-16"))
     assert (cli(*words).code, sums.read_bytes()) == (2, line.encode("utf-16"))

@@ -28,7 +28,7 @@ def folder_with_core(*flags):
 
 
 def manifest_of(folder, **options):
-    (package,) = api.package(folder, targets=["linux-x64"], out="out", **options).packages
+    (package,) = api.package(folder, targets=["linux-x64"], skip_smoke=True, out="out", **options).packages
     with zipfile.ZipFile(package) as archive:
         return json.loads(archive.read(f"{package.stem}/runtime-manifest.json"))
 
@@ -51,13 +51,24 @@ def test_the_destination_is_checked_before_packing(cli, obstacle):
     Path("out", obstacle).mkdir(parents=True)
     if obstacle == "UTF-16":
         Path("out/SHA256SUMS").write_text("mine", encoding="utf-16")
-    result = cli("package", folder_with_core(), "--target", "linux-x64", "--out", "out")
+    result = cli("package", "--skip-smoke", folder_with_core(), "--target", "linux-x64", "--out", "out")
     assert result.code == 2, result.err
     assert "Packing" not in result.err
 
 
 def test_a_run_with_another_cache_waits_for_the_output_folder(tmp_path):
-    command = [sys.executable, "-m", "multiep", "package", folder_with_core(), "--target", "linux-x64", "--out", "out"]
+    command = [
+        sys.executable,
+        "-m",
+        "multiep",
+        "package",
+        "--skip-smoke",
+        folder_with_core(),
+        "--target",
+        "linux-x64",
+        "--out",
+        "out",
+    ]
     environment = {**os.environ, "MULTIEP_CACHE": str(tmp_path / "other"), "PYTHONPATH": os.pathsep.join(sys.path)}
     with locked_folder(tmp_path / "out"):
         child = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
@@ -73,7 +84,9 @@ def test_a_run_with_another_cache_waits_for_the_output_folder(tmp_path):
 @pytest.mark.parametrize("kind", ["zip", "tar.gz", "7z"])
 def test_volumes_are_inspected_as_one_archive(kind):
     options = {"out": "out", "formats": [kind], "packaging": api.PackageOptions(volume_size=600)}
-    first, second, *_, last = api.package(folder_with_core(f"{RUNPATH}/opt"), targets=["linux-x64"], **options).packages
+    first, second, *_, last = api.package(
+        folder_with_core(f"{RUNPATH}/opt"), targets=["linux-x64"], skip_smoke=True, **options
+    ).packages
     inside = "onnxruntime-1.26.0-linux-x64/libonnxruntime.so.1"
     assert found("out") == [("nonportable-runpath", f"{first.name}!/{inside}")]
     assert found(second) == [("nonportable-runpath", inside)]
@@ -88,7 +101,7 @@ def test_volumes_are_inspected_as_one_archive(kind):
 
 def test_a_set_without_its_last_volume_is_not_checked():
     options = {"out": "out", "packaging": api.PackageOptions(volume_size=2000)}
-    last = api.package(folder_with_core(), targets=["linux-x64"], **options).packages[-1]
+    last = api.package(folder_with_core(), targets=["linux-x64"], skip_smoke=True, **options).packages[-1]
     last.unlink()
     compile_library(Path("out/libother.so"))
     (finding,) = api.inspect("out").findings
@@ -98,7 +111,7 @@ def test_a_set_without_its_last_volume_is_not_checked():
 
 def test_a_nuget_package_holds_a_library_with_a_plus_in_its_name():
     folder = folder_with_core(compile_library(Path("lib/libmy++.so")), f"{RUNPATH}$ORIGIN")
-    (package,) = api.package(folder, targets=["linux-x64"], formats=["nupkg"]).packages
+    (package,) = api.package(folder, targets=["linux-x64"], skip_smoke=True, formats=["nupkg"]).packages
     with zipfile.ZipFile(package) as archive:
         assert "runtimes/linux-x64/native/libmy%2B%2B.so" in archive.namelist()
     assert found(package) == []
@@ -111,7 +124,7 @@ def test_the_platforms_floor_holds_as_it_does_for_inspect(cli):
     Path("lib/libonnxruntime.dylib").write_bytes(
         image.replace(struct.pack("<II", 1, 14 << 16), struct.pack("<II", 1, 15 << 16), 1)
     )
-    result = cli("package", "lib", "--target", "osx-arm64")
+    result = cli("package", "--skip-smoke", "lib", "--target", "osx-arm64")
     assert result.code == 1, result.err
     assert "floor-exceeded" in result.err
 
@@ -131,7 +144,9 @@ def test_the_licence_list_takes_the_terms_from_the_users_pins():
     pin = 'schema = 1\ntitle = "CUDA"\nlicense = "LicenseRef-Mine"\nterms = "https://example.invalid/terms"\n'
     write_files(".", {"multiep.toml": 'pin-folders = ["pins"]\n', "pins/cuda/99.0.toml": pin})
     compile_library(Path("lib/libcudart.so.12"))
-    (package,) = api.package(folder_with_core(), targets=["linux-x64"], formats=["nupkg"], with_vendor=True).packages
+    (package,) = api.package(
+        folder_with_core(), targets=["linux-x64"], skip_smoke=True, formats=["nupkg"], with_vendor=True
+    ).packages
     with zipfile.ZipFile(package) as archive:
         assert (
             "Mine: its text is not in this package; see https://example.invalid/terms"
@@ -143,6 +158,6 @@ def test_symbols_go_with_a_package_of_vendor_libraries():
     compile_library(Path("lib/libcudart.so.12"))
     Path("lib/libonnxruntime.so.1.debug").write_text("symbols")
     options = {"with_vendor": True, "accept_licenses": ["nvidia"], "packaging": api.PackageOptions(symbols=True)}
-    _, symbols = api.package(folder_with_core(), targets=["linux-x64"], **options).packages
+    _, symbols = api.package(folder_with_core(), targets=["linux-x64"], skip_smoke=True, **options).packages
     with zipfile.ZipFile(symbols) as archive:
         assert [Path(name).name for name in archive.namelist() if ".so" in name] == ["libonnxruntime.so.1.debug"]

@@ -40,7 +40,17 @@ def package(cli, stand_ins):
     def run(folder, *words, code=0):
         folder = stand_ins / folder / "lib" if isinstance(folder, str) else folder
         done = cli(
-            "package", folder, "--target", "linux-x64-cuda", "--packs", "--offline", "--out", OUT, "--json", *words
+            "package",
+            "--skip-smoke",
+            folder,
+            "--target",
+            "linux-x64-cuda",
+            "--packs",
+            "--offline",
+            "--out",
+            OUT,
+            "--json",
+            *words,
         )
         assert done.code == code, done.err
         return done
@@ -114,7 +124,7 @@ def test_later_runs_add_packs_and_leave_the_rest_alone(package):
 def test_a_pack_for_other_gpus_never_replaces_its_namesake(package, cli, stand_ins):
     package("cu12")
     words = ("--target", "linux-x64-cuda", "--gpu", "7.5", "--prune-gpu-code", "--format", "none", "--json")
-    (turing,) = cli("package", stand_ins / "cu12/lib", *words).json["folders"]
+    (turing,) = cli("package", "--skip-smoke", stand_ins / "cu12/lib", *words).json["folders"]
     for _ in range(2):
         package(Path(turing))
         assert names() == ["cu12", "cu12-sm75"]

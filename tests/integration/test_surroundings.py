@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import build_tool, compile_library, need, ok, write_files, write_ort_pin, zipped
+from helpers import build_tool, compile_library, need, ok, patch_bytes, write_files, write_ort_pin, zipped
 from unprivileged import multiep, python
 
 from multiep import api
@@ -20,7 +20,7 @@ from multiep.util.scratch import scratch_folder
 CORE = 'const char *release = "1.99.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 NAME = "onnxruntime-1.99.0-linux-x64.zip"
 TEXTS = {"LICENSE": "MIT License, Microsoft", "ThirdPartyNotices.txt": "Third party software notices of Microsoft"}
-PACKAGE = ("package", "lib", "--target", "linux-x64", "--out", "out")
+PACKAGE = ("package", "--skip-smoke", "lib", "--target", "linux-x64", "--out", "out")
 # A container's user often has neither HOME nor a line in /etc/passwd.
 HOMELESS = "import pwd, sys; pwd.getpwuid = {}.__getitem__; from multiep.cli.main import main; sys.exit(main())"
 # Ends the process, with no cleaning up, when it is about to rename a file or to open one of a given name.
@@ -132,13 +132,13 @@ def test_the_checksums_are_true_wherever_a_kill_falls(lib, temporary):
     need("sha256sum")
     write_files("out", {"mine.txt": ""})
     Path("out/SHA256SUMS").write_text(ok("sha256sum", "mine.txt", cwd="out") + "\n")
-    api.package("lib", targets=["linux-x64"], out="out")
+    api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out")
     for number in range(1, 5):  # the list, the package, its SBOM, and the list again
         done = python("-c", KILLED, "os.rename", "", number, *PACKAGE, env={"SOURCE_DATE_EPOCH": 10**9 + 100 * number})
         assert done.returncode == -9, done.stderr
         assert "mine.txt: OK" in ok("sha256sum", "--check", "--strict", "SHA256SUMS", cwd="out")
         assert len(list(temporary.glob("multiep-*"))) == 1  # each run has removed that of the one before
-    api.package("lib", targets=["linux-x64"], out="out")
+    api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out")
     assert ok("sha256sum", "--check", "SHA256SUMS", cwd="out").count("OK") == 3
     assert sorted(path.name for path in Path("out").iterdir()) == ["SHA256SUMS", "mine.txt", NAME, f"{NAME}.cdx.json"]
     assert list(temporary.iterdir()) == []
@@ -151,7 +151,7 @@ def test_an_old_checksum_goes_in_any_tools_style(lib):
     kept = ["# Ours", f"SHA256 (mine.zip) = {old}", f"{old}  earlier/{NAME}", f"{old}  my {NAME}"]
     Path("out").mkdir()
     Path("out/SHA256SUMS").write_text("\n".join([*stale, *kept]), encoding="utf-8-sig", newline="\r\n")
-    api.package("lib", targets=["linux-x64"], out="out")
+    api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out")
     names = (NAME, f"{NAME}.cdx.json")
     true = [f"{hashlib.sha256(Path('out', name).read_bytes()).hexdigest()}  {name}" for name in names]
     assert sorted(Path("out/SHA256SUMS").read_text().splitlines()) == sorted([*kept, *true])
@@ -179,7 +179,7 @@ def test_odd_names_stay_text_in_the_cmake_package_and_for_pkg_config(lib):
     needed = [compile_library(lib / name) for name in names]
     compile_library(lib / "libonnxruntime.so.1", *needed, "-Wl,-rpath,$ORIGIN", code=CORE)
     write_files(lib, {"include/onnxruntime/a (b) #c/onnxruntime_c_api.h": ""})
-    (folder,) = api.package("lib", targets=["linux-x64"], out="out", formats=["none"]).folders
+    (folder,) = api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out", formats=["none"]).folders
     script = """cmake_minimum_required(VERSION 3.20)
         project(a NONE)
         find_package(onnxruntime REQUIRED)
@@ -196,7 +196,7 @@ def test_odd_names_stay_text_in_the_cmake_package_and_for_pkg_config(lib):
 
     compile_library(lib / "libonnxruntime.so.1", compile_library(lib / "lib[.so"), "-Wl,-rpath,$ORIGIN", code=CORE)
     with pytest.raises(UsageError, match="lone bracket"):
-        api.package("lib", targets=["linux-x64"], out="out")
+        api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out")
 
 
 def test_a_page_goes_through_a_link_or_a_pipe_and_replaces_neither(cli, lib):
@@ -225,10 +225,13 @@ def test_a_pipe_as_an_input_tensor_or_a_pin_is_refused(cli):
 def test_package_warns_of_a_core_that_changed_after_its_manifest(cli, lib):
     assert cli(*PACKAGE, "--format", "none").code == 0
     (made,) = Path("out").glob("onnxruntime-*")
-    again = ("package", str(made), "--target", "linux-x64", "--out", "again")
-    assert "is not the core that" not in cli(*again).err
+    again = ("package", "--skip-smoke", str(made), "--target", "linux-x64", "--out", "again")
+    assert "damaged" not in cli(*again).err
     with (made / "libonnxruntime.so.1").open("ab") as core:
         core.write(b"signature")
+    result = cli(*again)
+    assert (result.code, "is not as multiep wrote it" in result.err) == (0, True)
+    patch_bytes(made / "libonnxruntime.so.1", "1.26.0", "1.26.1")
     result = cli(*again)
     assert (result.code, "is not the core that" in result.err) == (0, True)
 

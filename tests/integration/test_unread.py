@@ -51,7 +51,7 @@ def test_unreadable_folders_and_files_are_named_and_counted(lib):
     for name, mode in {"secret": 0, "listed": 0o444, ".env": 0, "data.zip": 0}.items():
         (lib / name).chmod(mode)
     names = [".env", "data.zip", "link", "listed", "secret"]
-    results = run_all("inspect lib", "diff open lib", "package lib --target linux-x64 --format none")
+    results = run_all("inspect lib", "diff open lib", "package lib --skip-smoke --target linux-x64 --format none")
     assert [code for code, _ in results] == [0, 0, 0]
     inspection, difference, package = (content for _, content in results)
     assert [(finding["code"], finding["file"]) for finding in inspection["findings"]] == [
@@ -71,7 +71,7 @@ def test_what_is_named_or_needed_and_cannot_be_read_is_an_error(lib):
     for name in ("include", "libother.so"):
         (lib / name).chmod(0)
     commands = ("inspect lib/include", "smoke lib/include/a.so", "diff lib/libother.so lib")
-    *refused, (code, inspection) = run_all(*commands, "package lib --target linux-x64", "inspect lib")
+    *refused, (code, inspection) = run_all(*commands, "package lib --skip-smoke --target linux-x64", "inspect lib")
     for refused_code, content in refused:
         assert (refused_code, DENIED in content["error"]["message"]) == (2, True)
         assert "read access" in content["error"]["fix"]
@@ -81,7 +81,7 @@ def test_what_is_named_or_needed_and_cannot_be_read_is_an_error(lib):
 
 def test_a_listed_file_that_cannot_be_read_is_not_called_changed(lib):
     write_files(lib, {"include/onnxruntime_c_api.h": ""})
-    (folder,) = api.package("lib", targets=["linux-x64"], out="out", formats=["none"]).folders
+    (folder,) = api.package("lib", targets=["linux-x64"], skip_smoke=True, out="out", formats=["none"]).folders
     for name in ("licenses", "include/onnxruntime_c_api.h"):
         (folder / name).chmod(0)
     ((_, inspection),) = run_all("inspect out")

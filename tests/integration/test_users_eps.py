@@ -15,7 +15,7 @@ MARKED = declaration("marker='ep.zed.speed'")
 @pytest.mark.parametrize("flags", [[], ["--with-vendor"]])
 def test_the_manuals_ep_packages_and_inspects(cli, user_eps, flags):
     user_eps(acme=ACME)
-    result = cli("package", acme_folder(), "--target", "linux-x64-acme", "--out", "out", *flags)
+    result = cli("package", "--skip-smoke", acme_folder(), "--target", "linux-x64-acme", "--out", "out", *flags)
     assert result.code == 0, result.err
     (package,) = Path("out").glob("*.zip")
     with zipfile.ZipFile(package) as archive:
@@ -32,7 +32,7 @@ def test_a_marker_shows_an_ep_that_has_no_export(cli, user_eps):
     user_eps(zed=MARKED)
     assert found(core_folder(), target="linux-x64-zed") == [("missing-provider", "libonnxruntime.so.1")]
     folder = core_folder('const char *key = "ep.zed.speed";')
-    assert cli("package", folder, "--target", "linux-x64-zed", "--out", "out").code == 0
+    assert cli("package", "--skip-smoke", folder, "--target", "linux-x64-zed", "--out", "out").code == 0
     report = cli("inspect", *Path("out").glob("*.zip"), "--target", "linux-x64-zed", "--json").json
     assert report["findings"] == []
     assert report["bundles"][0]["providers"] == ["cpu", "zed"]

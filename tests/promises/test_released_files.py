@@ -126,7 +126,7 @@ def test_inspect_holds_a_package_to_its_manifest(name):
 def test_package_repackages_an_output_with_its_account(name):
     (path,) = Path("stored", name).glob("*/runtime-metadata/runtime-manifest.json")
     old = json.loads(path.read_bytes())
-    done = succeed(f"package {path.parents[1].as_posix()} --target {old['target']} --out again --offline")
+    done = succeed(f"package {path.parents[1].as_posix()} --skip-smoke --target {old['target']} --out again --offline")
     new = manifest_in(done.json["packages"][0])
     keys = [key for key in ("target", "origin", "ort", "source", "flags", "dependencies") if key in old]
     assert {key: new.get(key) for key in keys} == {key: old[key] for key in keys}
@@ -148,10 +148,11 @@ def test_a_rerun_writes_the_same_files_with_all_their_manifest_keys(stored, name
 def test_a_rerun_replaces_an_output_folder_as_its_own(stored, name):
     (folder,) = (each for each in Path("stored", name).iterdir() if each.is_dir())
     (folder / "mine.txt").write_text("mine")
+    before = sums_in(folder)
     succeed(f"{stored['outputs'][name]} --out stored/{name} --offline --format tar.gz")
-    assert [each for each in files_in(folder) if "set-aside" in each.parts or ".zip" in each.name] == []
+    assert [each for each in files_in(folder) if "set-aside" in each.parts] == []
     assert (folder / "mine.txt").read_text() == "mine"
-    assert sums_in(folder)
+    assert before.items() < sums_in(folder).items()
 
 
 @pytest.mark.parametrize("name", ["package", "plugin"])
@@ -181,7 +182,9 @@ def test_a_copy_of_the_released_pins_serves_as_a_pin_folder(release):
 
 
 def test_the_settings_describe_the_nuget_package():
-    done = succeed("package ../stored/build/linux-x64 --target linux-x64 --format nupkg --offline", "settings")
+    done = succeed(
+        "package ../stored/build/linux-x64 --skip-smoke --target linux-x64 --format nupkg --offline", "settings"
+    )
     with zipfile.ZipFile(done.json["packages"][0]) as package:
         text = package.read("Contoso.OnnxRuntime.nuspec").decode()
     for said in ("s authors", "s description", "https://example.invalid/contoso"):

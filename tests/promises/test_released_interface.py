@@ -91,7 +91,7 @@ CALLS = {
     "smoke": lambda: api.smoke("stored/build"),
     "stack": lambda: api.stack(gpus=["8.6"], driver="570.26", os="linux"),
     "fetch": lambda: api.fetch("openvino/2025.9.1", out="here", platform="linux-x64", offline=True),
-    "package": lambda: api.package("stored/build/linux-x64", targets=["linux-x64"], offline=True),
+    "package": lambda: api.package("stored/build/linux-x64", targets=["linux-x64"], skip_smoke=True, offline=True),
     "matrix": api.matrix,
     "plugin_new": lambda: api.plugin_new("mul"),
     "plugin_build": lambda: api.plugin_build("project", offline=True),

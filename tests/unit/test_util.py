@@ -1,7 +1,9 @@
+import ast
 import shutil
 
 import pytest
 
+from multiep.util import paths
 from multiep.util.disk import require_space
 from multiep.util.errors import ToolError
 from multiep.util.passwords import without_password
@@ -66,3 +68,18 @@ def test_writes_to_one_disk_add_up(tmp_path, monkeypatch):
     require_space("One", needs[:1])
     with pytest.raises(ToolError, match=r"Both takes about 4\.0 GB, and .* has 3\.0 GB free"):
         require_space("Both", needs)
+
+
+def test_every_rename_waits_for_the_virus_scanner():
+    """`Path.replace` has one argument, unlike the method of a string and the functions for dataclasses."""
+
+    def renames(call):
+        name, is_single = ast.unparse(call.func), len(call.args) == 1 and not call.keywords
+        return name in ("os.replace", "shutil.move") or name.endswith((".rename", *[".replace"] * is_single))
+
+    callers = {
+        file.relative_to(paths.PACKAGE).as_posix()
+        for file in paths.PACKAGE.rglob("*.py")
+        if any(renames(node) for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.Call))
+    }
+    assert callers == {"util/files.py"}

@@ -66,7 +66,8 @@ def package(
     with_vendor: bool = False,
     accept_licenses: Iterable[str] = (),
     ignore: Iterable[str] = (),
-    smoke: bool = False,
+    smoke: bool = True,
+    skip_smoke: bool = False,
     offline: bool = False,
     plugins: Iterable[AnyPath] = (),
     gpus: Iterable[str] = (),
@@ -83,7 +84,7 @@ def package(
     named = choose(plugins, workspace.pins, accepted)
     options = workspace.settings.fill(packaging or PackageOptions())
     folder = absolute(out) if out else workspace.out_folder() / "packages"
-    why_no_smoke = None if smoke else "--smoke was not given"
+    why_no_smoke = None if smoke and not skip_smoke else "--skip-smoke was given"
     delivery = make_delivery(folder, formats, ignore, why_no_smoke, options, named, workspace)
     chosen = VendorOptions(gpus=list(gpus), prune_gpu_code=prune_gpu_code)
     criteria = replace(delivery.criteria, gpus=parse_gpus(chosen.gpus))

@@ -11,7 +11,7 @@ from multiep.util.paths import absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
-    from multiep.explain import Explanation
+    from multiep.explain.report import Explanation
 
 
 def explain(log: AnyPath, path: AnyPath | None = None, *, encoding: str = "utf-8") -> Explanation:
@@ -19,7 +19,7 @@ def explain(log: AnyPath, path: AnyPath | None = None, *, encoding: str = "utf-8
 
     With `path`, audit that application too, and give the one cause that fits both.
     """
-    from multiep.explain import Context, explain_log, explain_stream
+    from multiep.explain.diagnose import Context, explain_log, explain_stream
 
     context = Context(Workspace().pins, encoding, None if path is None else absolute(path))
     if log != "-":

@@ -35,7 +35,7 @@ def compile_with_recovery(plan: Plan, planner: Planner, tools: Sequence[Path]) -
             if plan.speed.is_batched and plan.host.unbatched != earlier.unbatched:
                 learn_unbatched(planner.cache, plan.source.folder, plan.host.unbatched)
             return plan, attempt.log
-        from multiep.explain import Context, explain_log
+        from multiep.explain.diagnose import Context, explain_log
 
         explanation = explain_log(attempt.log, Context(planner.pins))
         causes = {cause.code for cause in explanation.causes}

@@ -7,6 +7,7 @@ from multiep.model.target import Target
 
 MANIFEST, VENDOR_MANIFEST, PACK_MANIFEST = "runtime-manifest.json", "vendor-manifest.json", "pack-manifest.json"
 RUNTIME, METADATA, PACKAGES, PACKS = "onnxruntime-runtime", "runtime-metadata", "packages", "packs"
+SET_ASIDE = "set-aside"  # holds files that the user changed, where a run would have replaced them
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,10 @@ class Layout:
 
     @property
     def packages(self) -> Path:
+        """Return the folder of the packages. A run adds to it, and replaces only a package of its own name."""
         return self.root / PACKAGES
 
     @property
     def packs(self) -> Path:
-        """Return the folder of `--packs`. Runs add to it, so it is not among the files that the next run replaces."""
+        """Return the folder of `--packs`, which runs add to as well."""
         return self.root / PACKS

@@ -5,7 +5,7 @@ Readers ignore keys that they do not know. A key whose value is its default is l
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -14,13 +14,18 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from multiep import __version__
-from multiep.util.files import read_regular_file, sha256_of
+from multiep.util.files import read_regular_file, sha256_of, short_digest
+from multiep.util.library_names import split_name
+from multiep.util.versions import numbers
 
 UNKNOWN_LICENSE = "NOASSERTION"
 GENERATOR = f"multiep {__version__}"
+_LONGEST_GPU_LIST = 4
 Report: TypeAlias = dict[str, Any]  # a part of the JSON of `inspect` or `smoke`, whose own schemas describe it
 # It goes into CMake and pkg-config files as it is.
 LinkerWord: TypeAlias = Annotated[str, Meta(pattern=r"^[\w+,./:=-]+(?![\s\S])")]
+# It goes into the names of files.
+Qualifier: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*(?![\s\S])")]
 
 
 class ManifestError(Exception):
@@ -63,6 +68,9 @@ class FileEntry(Record, frozen=True, kw_only=True):
     plugin: str | None = None  # the plugin that brought it
     origin: Source | None = None  # of a vendor's library
     was_there: bool | None = None  # the user's folder had this very file before `fetch` ran
+    gpu_code: tuple[str, ...] | None = None  # of a provider: the architectures that it has SASS or PTX for
+    constants_sha256: str | None = None  # of a core: its constant data, which tells its build and survives signing
+    original_sha256: str | None = None  # of a file that the user changed after multiep had written it
 
     @classmethod
     def of(cls, path: str, file: Path, role: str, license: str, version: str | None = None) -> "FileEntry":
@@ -128,6 +136,7 @@ class Fit(Record, frozen=True, kw_only=True):
     left_out: tuple[LibraryChoice, ...] = ()
     kept: tuple[LibraryChoice, ...] = ()
     pruned: tuple[PrunedFile, ...] = ()
+    vendor_qualifiers: tuple[Qualifier, ...] = ()  # choices among the vendors' files, such as `cudnn9.10.2.21`
 
 
 class PluginEntry(Record, frozen=True, kw_only=True):
@@ -211,6 +220,7 @@ class Provenance(Record, frozen=True, kw_only=True):
     toolchain: dict[str, str] | None = None
     kernels: Kernels | None = None
     static: StaticLink | None = None
+    build_qualifiers: tuple[Qualifier, ...] = ()  # the options that change who can use the build, such as `sm86`
 
 
 class TargetRecord(Provenance, frozen=True, kw_only=True):
@@ -224,6 +234,14 @@ class TargetRecord(Provenance, frozen=True, kw_only=True):
     plugins: tuple[PluginEntry, ...] = ()
     requires: tuple[Report, ...] | None = None
     verified: Verified | None = None
+
+    @property
+    def qualifiers(self) -> tuple[str, ...]:
+        """List the words by which a package's name says that it is not for the users of the plain one."""
+        fit = self.fit or Fit()
+        pruned = [f"pruned-{gpu_qualifier(map(str, file.gpus))}" for file in fit.pruned[-1:]]
+        left_out = [f"no-{split_name(choice.library).stem}" for choice in fit.left_out]
+        return (*self.build_qualifiers, *pruned, *left_out, *fit.vendor_qualifiers, *["static"] * bool(self.static))
 
     @property
     def search_paths(self) -> tuple[str, ...]:
@@ -282,6 +300,14 @@ class Manifest(TargetRecord, frozen=True, kw_only=True):
 
 _Part = TypeVar("_Part", bound=Record)
 _Document = TypeVar("_Document", Manifest, VendorManifest)
+
+
+def gpu_qualifier(architectures: Iterable[str]) -> str:
+    """Return a word such as `sm86-89`. A long list gives its ends and a digest, since names have limits."""
+    listed = sorted(set(architectures), key=lambda entry: (numbers(entry), entry))
+    if len(listed) > _LONGEST_GPU_LIST:
+        return f"sm{listed[0]}to{listed[-1]}-{short_digest(*listed)[:6]}"
+    return f"sm{'-'.join(listed)}"
 
 
 def part_of(manifest: Record, kind: type[_Part]) -> _Part:

@@ -71,7 +71,12 @@ class Payload:
         words = (version, self.target.name, *plugins) if self.target else (*plugins, version, self.platform.name)
         if part := self.manifest.part:
             words = (version, self.platform.name, part.kind, part.name) if self.base else (*words, part.kind)
-        return "-".join(filter(None, ("onnxruntime", *words, "static" * bool(self.manifest.static), self.variant)))
+        return "-".join(filter(None, ("onnxruntime", *words, *self.qualifiers, self.variant)))
+
+    @property
+    def qualifiers(self) -> tuple[str, ...]:
+        """Return the manifest's. A pack has them in its own name, and a base serves all the packs of its folder."""
+        return () if self.manifest.part else self.manifest.qualifiers
 
     @property
     def manifest_name(self) -> str:

@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager
 from itertools import starmap
 from pathlib import Path
 
+from multiep.model.layout import METADATA, PACKAGES, SET_ASIDE
 from multiep.package.checksums import SUMS, Line, read_sums, write_sums
 from multiep.util import console
 from multiep.util.errors import UsageError
-from multiep.util.files import rename, sha256_of
+from multiep.util.files import rename, set_aside, sha256_of
 from multiep.util.locks import locked
 
 SBOM_SUFFIX = ".cdx.json"
@@ -47,11 +48,13 @@ def publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequ
     A file's line goes before the file changes, and comes back afterwards. So the list is true wherever a kill falls.
     """
     check_output_folder(folder, list(sums))
-    others = [line for line in read_sums(folder) if line.name not in sums]
+    listed = _brought_up_to_date(read_sums(folder), folder)
+    _keep_changed(folder, listed, sums, packages)
+    others = [line for line in listed if line.name not in sums]
     outdated = [
         line
         for line in others
-        if re.sub(r"\.\d+$", "", line.name) in packages
+        if _package_of(line.name) in packages
         and (folder / line.name).is_file()
         and line.checksum == sha256_of(folder / line.name)
     ]
@@ -67,6 +70,36 @@ def publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequ
     rename(final, folder / SUMS)
     for line in outdated:
         (folder / line.name).unlink(missing_ok=True)
+
+
+def _package_of(name: str) -> str:
+    """Return the name of the package that a volume is a part of."""
+    return re.sub(r"\.\d+$", "", name)
+
+
+def _brought_up_to_date(lines: Sequence[Line], folder: Path) -> list[Line]:
+    """Drop the lines of our packages that were deleted, and add those that a kill or a deleted list left out.
+
+    A package of ours is known by the SBOM that it has or had.
+    """
+    present, named = {path.name for path in folder.iterdir() if path.is_file()}, {line.name for line in lines}
+    ours = {name.removesuffix(SBOM_SUFFIX) for name in present | named if name.endswith(SBOM_SUFFIX)}
+
+    def is_ours(name: str) -> bool:
+        return _package_of(name.removesuffix(SBOM_SUFFIX)) in ours
+
+    kept = [line for line in lines if line.name in present or not is_ours(line.name)]
+    return [*kept, *(Line.of(name, sha256_of(folder / name)) for name in present - named if is_ours(name))]
+
+
+def _keep_changed(folder: Path, listed: Sequence[Line], sums: Mapping[str, str], packages: Sequence[str]) -> None:
+    """Set aside each package that is about to be replaced and is not as a run left it, such as a signed one."""
+    known = {(line.name, line.checksum) for line in listed} | set(sums.items())
+    is_in_output = folder.name == PACKAGES and (folder.parent / METADATA).is_dir()
+    place = folder.parent / SET_ASIDE / PACKAGES if is_in_output else folder / SET_ASIDE
+    for path in (folder / name for name in sums if _package_of(name) in packages):
+        if path.is_file() and (path.name, sha256_of(path)) not in known:
+            set_aside(path, place / path.name)
 
 
 def _has_checksum(lines: Sequence[Line]) -> bool:

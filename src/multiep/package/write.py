@@ -14,12 +14,13 @@ from multiep.model.options.package import GITHUB_LIMIT, PackageOptions, timestam
 from multiep.model.pack_index import PackageFile
 from multiep.model.payload import Payload
 from multiep.package.formats import Contents, LayoutContext, PackageFormat, refuse_static_core
+from multiep.package.namesakes import refuse_other_namesake
 from multiep.package.output_folder import SBOM_SUFFIX, check_output_folder, locked_folder, publish
 from multiep.package.symbols import symbols_of
 from multiep.package.verify import verify_package
 from multiep.pins.store import PinStore
 from multiep.util import console
-from multiep.util.files import remove, sha256_of
+from multiep.util.files import remove, rename, sha256_of
 
 _SCRATCH = ".multiep-packing"
 # Gets the written files by the name of their payload, and returns more files to publish with them, by name.
@@ -65,6 +66,8 @@ def write_packages(
     sums: dict[str, str] = {}
     written: dict[str, list[PackageFile]] = {}
     with locked_folder(folder):
+        for each in planned:
+            refuse_other_namesake(folder, each.contents)
         remove(scratch)
         scratch.mkdir()
         try:
@@ -140,6 +143,6 @@ def _volumes(path: Path, size: int) -> list[Path]:
             with volume.open("wb") as part:
                 shutil.copyfileobj(whole, part, 1 << 20)
             whole.truncate(start)
-    path.rename(volumes[0])
+    rename(path, volumes[0])
     console.step(f"  Split into {len(volumes)} volumes. Join them in order, or open the first with 7-Zip.")
     return volumes

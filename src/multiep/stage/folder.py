@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from multiep.audit.suppliers import runtime_of
 from multiep.audit.vendor_runtimes import version_of
 from multiep.model import registry
 from multiep.model.linking import usual_link
-from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry, Fit, Provenance, Release, Vendor, part_of
+from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry, Manifest, Provenance, Release, Vendor, part_of
 from multiep.model.payload import Payload
 from multiep.model.pins import ComponentPin
 from multiep.stage.folder_contents import FolderContents
@@ -32,8 +34,9 @@ def stage_folder(contents: FolderContents, vendor_pins: Mapping[str, ComponentPi
         link_or_copy(source, scratch / name)
     provenance = Provenance(origin="folder", ort=Release(pin=None, version=contents.version))
     provenance = part_of(contents.manifest, Provenance) if contents.manifest else provenance
+    entries = [_with_origin(entry, contents.manifest) for entry in entries]
     payload = Payload.empty(contents.target, scratch, provenance).with_files(entries, scratch)
-    payload = payload.described(fit=_earlier_fit(contents, entries))
+    payload = payload.described(fit=contents.fit)
     if contents.core.is_static_core and provenance.static is None:
         console.warn("no manifest says what this static core links, so the build files name the usual libraries.")
         payload = payload.described(static=usual_link(contents.target.platform))
@@ -41,14 +44,15 @@ def stage_folder(contents: FolderContents, vendor_pins: Mapping[str, ComponentPi
     return payload.with_vendor(_vendor(contents, vendor_pins)) if contents.vendors else payload
 
 
-def _earlier_fit(contents: FolderContents, entries: list[FileEntry]) -> Fit | None:
-    """Keep an earlier run's record of pruning for the files that are still as it left them."""
-    earlier = contents.manifest
-    if earlier is None or earlier.fit is None:
-        return None
-    same = {(entry.path, entry.sha256) for entry in earlier.entries} & {(entry.path, entry.sha256) for entry in entries}
-    pruned = tuple(file for file in earlier.fit.pruned if file.path in dict(same))
-    return Fit(pruned=pruned) if pruned else None
+def _with_origin(entry: FileEntry, earlier: Manifest | None) -> FileEntry:
+    """Record that a library is no longer the file that an earlier run wrote."""
+    namesakes = [old for old in (*earlier.files, *earlier.entries) if old.path == entry.path] if earlier else []
+    if entry.role != "library" or not namesakes:
+        return entry
+    if entry.sha256 in {old.sha256 for old in namesakes}:
+        return structs.replace(entry, original_sha256=namesakes[0].original_sha256)
+    console.warn(f"{entry.path} is not as multiep wrote it. Unless you signed or changed it, it is damaged.")
+    return structs.replace(entry, original_sha256=namesakes[0].original_sha256 or namesakes[0].sha256)
 
 
 def _vendor(contents: FolderContents, pins: Mapping[str, ComponentPin]) -> Vendor:

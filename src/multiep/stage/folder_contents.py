@@ -1,8 +1,8 @@
 """Finds the files of one target in a folder of libraries from anywhere."""
 
+import filecmp
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,11 +17,12 @@ from multiep.audit.scan import resolve_bundle
 from multiep.audit.suppliers import ep_of, runtime_of, supplier_of
 from multiep.model import registry
 from multiep.model.layout import MANIFEST, METADATA, RUNTIME
-from multiep.model.manifest import Manifest, ManifestError, read_manifest
+from multiep.model.manifest import Fit, Manifest
 from multiep.model.target import Target
+from multiep.stage.earlier_run import changed_twin, earlier_fit, find_manifest, lists_core
 from multiep.util import console
 from multiep.util.errors import GIVE_ACCESS, CheckError, UsageError
-from multiep.util.files import sha256_of, walk_files
+from multiep.util.files import walk_files
 from multiep.util.library_names import split_name
 
 _ORT_HEADER = re.compile(r"onnxruntime_.*|.*_provider_(factory|options)\.h|provider_options\.h")
@@ -41,6 +42,7 @@ class FolderContents:
     own_texts: Mapping[str, Mapping[str, Path]]  # by a library of `own` that another maker licenses
     vendor_texts: Mapping[str, Path]
     manifest: Manifest | None  # the one that came with this very core
+    fit: Fit | None
     unread: Sequence[Unread]  # these are left out
 
     @property
@@ -84,7 +86,21 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
     declared = registry.further_libraries()
     stems = {split_name(name).stem for name in declared}
     texts = {name: path for name, path in texts.items() if path.parent.name not in stems}
-    earlier = _manifest_of([home / MANIFEST, output / METADATA / MANIFEST], core)
+    earlier = find_manifest([home / MANIFEST, output / METADATA / MANIFEST])
+    copies = (output / RUNTIME, output / "runtimes" / target.platform.name / "native")
+    if home in copies and output.is_relative_to(bundle.root):
+        (other,) = set(copies) - {home}
+        own = {
+            name: changed_twin(binary, other / binary.path.relative_to(home), bundle, earlier)
+            for name, binary in own.items()
+        }
+    twins = [binary for binary in bundle.binaries if binary.path.parent in copies and binary.ort == core.ort]
+    is_listed = earlier and lists_core(earlier, [core, *(binary for binary in twins if binary.is_core)])
+    if earlier and not is_listed:
+        console.warn(
+            f"{core.path.name} is not the core that its {MANIFEST} lists, so that record of the build is left out. "
+            "Unless you replaced the core, it is damaged."
+        )
     return FolderContents(
         target,
         core,
@@ -94,7 +110,8 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
         dict(_others(core, places)),
         {name: _texts_of(name, places, target) for name in own if name.lower() in declared},
         texts,
-        earlier,
+        earlier if is_listed else None,
+        earlier_fit(earlier, own, vendors if with_vendor else {}) if earlier else None,
         unread_in(bundle),
     )
 
@@ -120,7 +137,8 @@ def _core_of(bundle: Bundle, target: Target, *, with_vendor: bool) -> Binary:
     for preferred in (target.name, "native" if with_vendor else RUNTIME):
         fitting = [core for core in fitting if preferred in core.path.relative_to(bundle.root).parts] or fitting
     fitting = [core for core in fitting if core.is_loadable] or fitting
-    if len({core.path.parent for core in fitting}) > 1 or len({core.ort for core in fitting}) > 1:
+    differ = any(not filecmp.cmp(core.path, fitting[0].path, shallow=False) for core in fitting[1:])
+    if differ or len({core.path.parent for core in fitting}) > 1:
         several = "".join(f"\n  {bundle.label(core.path)}" for core in fitting)
         raise UsageError(
             f"{bundle.root} holds several cores for {target.platform.name}:{several}", "Name a folder with one."
@@ -212,20 +230,3 @@ def _is_orts_text(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(2000).lower()
     return b"microsoft" in start and (b"mit license" in start or b"third party software notices" in start)
-
-
-def _manifest_of(candidates: Sequence[Path], core: Binary) -> Manifest | None:
-    """Return the first manifest that lists this very core. Another core's would give a false provenance."""
-    stale = []
-    for path in candidates:
-        with suppress(ManifestError):
-            manifest = read_manifest(path, Manifest)
-            if manifest and manifest.ort and sha256_of(core.path) in (entry.sha256 for entry in manifest.files):
-                return manifest
-            stale += [path] if manifest and manifest.ort else []
-    if stale:
-        console.warn(
-            f"{core.path.name} is not the core that {stale[0]} lists, so that record of the build is left out. "
-            "Unless you signed or replaced the core, it is damaged."
-        )
-    return None

@@ -7,13 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from multiep.model.layout import Layout
-from multiep.util import console
+from multiep.model.layout import PACKAGES, SET_ASIDE, Layout
 from multiep.util.errors import CheckError, UsageError
-from multiep.util.files import remove, rename, sha256_of, walk_files, write_json
+from multiep.util.files import remove, rename, set_aside, sha256_of, walk_files, write_json
 from multiep.util.locks import locked
-
-_SET_ASIDE = "set-aside"
 
 
 def check_destination(final: Layout) -> None:
@@ -34,6 +31,7 @@ def fresh_output(final: Layout) -> Iterator[Layout]:
         _retire(old, final)  # in case an earlier run was killed in the middle of its swap
         remove(fresh.root)
         fresh.root.mkdir(parents=True)
+        is_first = not final.root.exists()
         try:
             yield fresh
         except CheckError as error:
@@ -41,6 +39,10 @@ def fresh_output(final: Layout) -> Iterator[Layout]:
         except BaseException:
             remove(fresh.root)
             raise
+        finally:
+            for folder in (final.packages, final.packs, final.root) if is_first else ():
+                with suppress(OSError):  # one that was made for packages, and got none
+                    folder.rmdir()
         created = {path.relative_to(fresh.root).as_posix(): _identity(path) for path in walk_files(fresh.root)}
         write_json(fresh.created, {"schema": 1, "files": created})
         if final.root.exists():
@@ -56,6 +58,9 @@ def _retire(old: Layout, final: Layout) -> None:
     if not final.root.exists():
         rename(old.root, final.root)
         return
+    for folder in (old.packages, old.packs):  # first, so that they are out of sight only for a moment
+        if folder.exists() and not (final.root / folder.name).exists():
+            rename(folder, final.root / folder.name)
     ours, present = _created(old), set(walk_files(old.root, {}))
     for name, identity in ours.items():
         path = old.root / name
@@ -74,7 +79,9 @@ def _identity(path: Path) -> str:
 
 def _created(layout: Layout) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):  # with no list, nothing counts as ours
-        return dict(json.loads(layout.created.read_text(encoding="utf-8"))["files"])
+        listed = dict(json.loads(layout.created.read_text(encoding="utf-8"))["files"])
+        # A stored list may name packages. Those outlive the libraries that they were made from.
+        return {name: identity for name, identity in listed.items() if not name.startswith(f"{PACKAGES}/")}
     return {}
 
 
@@ -88,10 +95,8 @@ def _carry_over(folder: Path, into: Path, final: Layout, our_folders: set[Path])
         # The library folders hold what was verified and nothing else.
         in_bundle = destination.is_relative_to(final.runtime) or destination.is_relative_to(final.native)
         if in_bundle or os.path.lexists(destination):
-            destination = final.root / _SET_ASIDE / destination.relative_to(final.root)
-            while os.path.lexists(destination):
-                destination = destination.with_name(f"{destination.name}~")
-            console.warn(f"{path.name} is not as multiep made it, so it is kept as {destination}")
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        rename(path, destination)
+            set_aside(path, final.root / SET_ASIDE / destination.relative_to(final.root))
+        else:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            rename(path, destination)
     folder.rmdir()

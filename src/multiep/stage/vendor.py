@@ -1,5 +1,6 @@
 """Adds to a staged bundle the vendor libraries that its providers need."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,13 +11,14 @@ from multiep.audit.inspection import Inspection
 from multiep.audit.suppliers import supplier_of
 from multiep.audit.vendor_runtimes import operator_table_of, rules_for
 from multiep.fit.libraries import decide, record, still_wanted
-from multiep.model.manifest import ModifiedFile
+from multiep.model.manifest import Fit, ModifiedFile, gpu_qualifier
 from multiep.model.payload import Payload
+from multiep.nvidia.tensorrt import is_builder_resource
 from multiep.stage.plugins import require_no_clash
 from multiep.stage.runpath import set_runpath
 from multiep.util import console
 from multiep.util.files import sha256_of
-from multiep.vendor.gather import NeededLibrary, gather, libraries_needed_by
+from multiep.vendor.gather import Gathered, NeededLibrary, gather, libraries_needed_by
 from multiep.vendor.place import place
 from multiep.vendor.spec import VendorSpec
 from multiep.workload.operators import Workload
@@ -37,7 +39,10 @@ def add_vendor_libraries(
     wanted = [want for binary, needed in wants.items() for want in still_wanted(needed, decided[binary])]
     gathered = gather(wanted, spec, cache, payload.folder)
     decisions = [decision for made in decided.values() for decision in made]
-    payload = payload.described(fit=record(decisions, gathered, workload, payload.manifest.fit))
+    fit = record(decisions, gathered, workload, payload.manifest.fit)
+    if qualifiers := tuple(_qualifiers(gathered)):
+        fit = replace(fit or Fit(), vendor_qualifiers=qualifiers)
+    payload = payload.described(fit=fit)
     vendor = place(gathered, payload.folder)
     require_no_clash(payload, vendor.files)
     folders = ["$ORIGIN", *(f"$ORIGIN/{folder}" for folder in vendor.search_paths)]
@@ -54,6 +59,18 @@ def add_vendor_libraries(
         for provider in lacking
     )
     return payload.with_vendor(replace(vendor, modified=modified))
+
+
+def _qualifiers(gathered: Gathered) -> Iterator[str]:
+    """Yield a word for each choice among the vendors' files that changes which machines and programs they serve."""
+    spec, options = gathered.spec, gathered.spec.options
+    yield from (f"{kind}{spec.versions[kind]}" for kind in options.versions if kind in spec.versions)
+    if not options.builder_resources:
+        yield "no-builder-resources"
+    elif spec.gpus and any(is_builder_resource(library.binary.name.stem) for library in gathered.libraries):
+        yield f"builder-{gpu_qualifier(map(str, spec.gpus))}"
+    if options.layout != "flat":
+        yield options.layout
 
 
 def _suppliable(binary: Binary, spec: VendorSpec) -> list[NeededLibrary]:

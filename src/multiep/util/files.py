@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from multiep.util import console
 from multiep.util.errors import UnreadableError, UsageError, reason_of
 
 DEEPEST_FOLDER = 400  # Python walks and removes a tree by recursion, which ends near 1,000
@@ -103,6 +104,15 @@ def rename(source: Path, destination: Path) -> Path:
             return source.replace(destination)
         time.sleep(pause)
     return source.replace(destination)
+
+
+def set_aside(path: Path, destination: Path) -> None:
+    """Move a user's file out of the way, and say so. Nothing at the destination is replaced."""
+    while os.path.lexists(destination):
+        destination = destination.with_name(f"{destination.name}~")
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    rename(path, destination)
+    console.warn(f"{path.name} is not as multiep made it, so it is kept as {destination}")
 
 
 @contextmanager

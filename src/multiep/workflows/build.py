@@ -68,7 +68,7 @@ def run_build(planner: Planner, request: OutputRequest, accept_licenses: Sequenc
         for file in (plan.build_folder / plan.config / name for part in plan.parts for name in part.beside_core):
             if file.is_file():
                 shutil.copyfile(file, plan.binary_folder / file.name)
-        provenance = of_build(plan, source, toolchain_of(plan), cache)
+        provenance = of_build(plan, planner.pins.ort(plan.ort), source, toolchain_of(plan), cache)
         rules, built, tree = plan.artifacts, plan.binary_folder, plan.source.folder
         if plan.options.static:
             provenance, rules = structs.replace(provenance, static=build_static_core(plan)), static_rules(plan)

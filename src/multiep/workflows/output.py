@@ -16,6 +16,7 @@ from multiep.model.target import Target
 from multiep.nvidia.gpus import parse_gpus
 from multiep.package.archives import build_files
 from multiep.package.licenses import write_license_lists
+from multiep.package.output_folder import check_output_folder
 from multiep.package.write import write_packages
 from multiep.plan.versions import Versions
 from multiep.plugin.files import PluginFiles, plugin_files_for
@@ -77,6 +78,8 @@ def request_output(delivery: Delivery, target: Target, versions: Versions, optio
     """Check all that can be checked before a compile or a large download."""
     layout, pins, cache, vendor = Layout(delivery.out / target.name, target), delivery.pins, delivery.cache, None
     check_destination(layout)
+    if delivery.formats and not delivery.options.packs:
+        check_output_folder(layout.packages)
     if options.prune_gpu_code:
         check_pruning([target])
     if options.with_vendor:
@@ -112,8 +115,7 @@ def write_output(request: OutputRequest, ort: str, stage: Callable[[Layout], Pay
             packs = write_packs(checked, final.packs, delivery)
             placed, index = tuple(packs.packages), packs.index
         else:
-            packages = write_packages(layout.packages, checked.payloads, delivery)
-            placed, index = tuple(final.packages / package.name for package in packages), None
+            placed, index = tuple(write_packages(final.packages, checked.payloads, delivery)), None
     checked.report_sizes()
     report_index(index)
     return Outcome(

@@ -9,9 +9,10 @@ from multiep.acquire.source import describe_download
 from multiep.compile.kernels import compiled_kernels
 from multiep.model.manifest import Combined, Provenance, Release, SdkVersions, Source
 from multiep.model.options.build import last_value
-from multiep.model.pins import Published
+from multiep.model.pins import OrtPin, Published
 from multiep.plan.build import Plan
 from multiep.plan.bundle import BundlePlan
+from multiep.plan.qualifiers import qualifiers_of
 from multiep.util.passwords import without_password
 
 _PATH = re.compile(
@@ -38,7 +39,9 @@ def of_bundle(plan: BundlePlan, cache: Cache) -> Provenance:
     )
 
 
-def of_build(plan: Plan, source: Mapping[str, Any], toolchain: Mapping[str, str], cache: Cache) -> Provenance:
+def of_build(
+    plan: Plan, own: OrtPin, source: Mapping[str, Any], toolchain: Mapping[str, str], cache: Cache
+) -> Provenance:
     folders = {
         "source": plan.source.folder.as_posix(),
         "build": plan.build_folder.as_posix(),
@@ -67,6 +70,7 @@ def of_build(plan: Plan, source: Mapping[str, Any], toolchain: Mapping[str, str]
         combined=Combined(providers=published, caveat=pair.caveat) if pair and published else None,
         toolchain={"host": plan.host.platform, **toolchain},
         kernels=compiled_kernels(plan.build_folder / plan.config) if is_reduced else None,
+        build_qualifiers=tuple(qualifiers_of(plan, own)),
     )
 
 

@@ -9,16 +9,18 @@ from typing import TypeAlias
 from msgspec import structs
 
 from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary
 from multiep.audit.inspection import Inspection, audit
 from multiep.audit.report import findings_lines, size_lines
 from multiep.audit.summary import Telemetry, telemetry_in
 from multiep.fit.gpu_code import prune_gpu_code, warn_unless_run
 from multiep.model.host import detect_host
-from multiep.model.manifest import Report, Verified
+from multiep.model.manifest import FileEntry, Report, Verified
 from multiep.model.payload import Payload
 from multiep.plugin.library import Plugin
 from multiep.smoke.report import SmokeResult
 from multiep.smoke.trial import not_run, smoke_test
+from multiep.stage.earlier_run import constants_sha256
 from multiep.util import console
 from multiep.util.errors import CheckError
 from multiep.workflows.provenance import without_paths
@@ -131,13 +133,21 @@ def _say(lines: Sequence[str]) -> None:
 
 
 def _with_results(payload: Payload, inspection: Inspection, smoke: SmokeResult | None) -> Payload:
-    versions = {path: binary.version for path, binary in inspection.files.items()}
-    files = (
-        entry if entry.plugin or entry.role != "library" else structs.replace(entry, version=versions.get(entry.path))
-        for entry in payload.manifest.files
-    )
+    files = (_with_facts(entry, inspection.files.get(entry.path)) for entry in payload.manifest.files)
     verified = Verified(inspect=_inspection_record(inspection), smoke=_smoke_record(smoke) if smoke else None)
     return payload.described(files=tuple(files), requires=tuple(inspection.to_json()["requires"]), verified=verified)
+
+
+def _with_facts(entry: FileEntry, binary: Binary | None) -> FileEntry:
+    if entry.plugin or entry.role != "library" or binary is None:
+        return entry
+    code = binary.gpu_code
+    return structs.replace(
+        entry,
+        version=binary.version,
+        gpu_code=code and (*(f"sm_{name}" for name in code.sass), *(f"compute_{name}" for name in code.ptx)),
+        constants_sha256=constants_sha256(binary) if binary.is_core and binary.text else None,
+    )
 
 
 def _inspection_record(inspection: Inspection) -> Report:

@@ -25,6 +25,7 @@ class Contents:
     file_name: str
     members: Sequence[Member]
     manifest: Manifest  # with the paths that the files have in this package
+    may_hide_differences: bool = False  # packages for other users can have this name too, as when the user chose it
 
 
 @dataclass(frozen=True, kw_only=True)

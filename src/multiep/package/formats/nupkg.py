@@ -27,8 +27,10 @@ from multiep.package.licenses import license_list
 from multiep.package.members import Member
 from multiep.util import console
 from multiep.util.errors import UsageError
+from multiep.util.files import short_digest
 
 GALLERY_LIMIT = 250 * 10**6
+_ID_PREFIX, _LONGEST_DEFAULT_ID = "multiep.OnnxRuntime", 89  # NuGet takes 100 characters, with `.WithVendor`
 _LICENSE_LIST, _CONTENT_TYPES = "LICENSES.txt", "[Content_Types].xml"
 _BROKEN_OFF_WINDOWS = "1.24.1"  # its managed half asks for "onnxruntime.dll" on every OS
 _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
@@ -37,7 +39,7 @@ _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
 def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Contents:
     """Lay out one package for all the payloads, each under its runtime identifier."""
     first = payloads[0]
-    name, version = _id(first.variant, context), context.options.version or first.version
+    name, version = _id(payloads, context), context.options.version or first.version
     if version is None:
         library = first.manifest.plugins[0].library
         raise UsageError(f"{library} states no version.", "NuGet needs one: add --package-version.")
@@ -63,7 +65,8 @@ def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Conte
     files["_rels/.rels"] = _relationships(quote(f"/{name}.nuspec"))
     members = [Member(path, content) for path, content in sorted(files.items())]
     members.append(Member(_CONTENT_TYPES, _content_types([_escaped(member.name) for member in members])))
-    return Contents(f"{name}.{normal_version(version)}.nupkg", members, manifest)
+    is_chosen = bool(context.options.id or context.options.version)
+    return Contents(f"{name}.{normal_version(version)}.nupkg", members, manifest, may_hide_differences=is_chosen)
 
 
 def write_nupkg(path: Path, members: Sequence[Member], timestamp: int) -> None:
@@ -76,16 +79,11 @@ def _escaped(name: str) -> str:
     return name if name == _CONTENT_TYPES else quote(name, safe="/()")
 
 
-def _id(variant: Variant, context: LayoutContext) -> str:
+def _id(payloads: Sequence[Payload], context: LayoutContext) -> str:
     """Return the package id. One id must never mean two contents, such as with and without a plugin."""
-    first = context.main[0]
-    plugins = sorted({f"Plugin.{plugin.name}" for payload in context.main for plugin in payload.manifest.plugins})
-    if first.target is None:
-        words = [*plugins, first.platform.name]
-    else:
-        words = [first.target.name, *plugins] if len(context.main) == 1 else plugins
+    first, variant = context.main[0], payloads[0].variant
     part = first.manifest.part
-    base = context.options.id or ".".join(["multiep.OnnxRuntime", *words, *["Base"] * bool(part)])
+    base = context.options.id or _default_id(context.main if variant == "symbols" else payloads)
     if part and part.name:
         base = pack_id(str(_base_id(context)), part.name)
     if variant == first.variant and _has_suffix(base, variant):
@@ -94,10 +92,24 @@ def _id(variant: Variant, context: LayoutContext) -> str:
     return base + ID_SUFFIXES[variant]
 
 
+def _default_id(payloads: Sequence[Payload]) -> str:
+    first = payloads[0]
+    plugins = sorted({f"Plugin.{plugin.name}" for payload in payloads for plugin in payload.manifest.plugins})
+    if first.target is None:
+        return ".".join([_ID_PREFIX, *plugins, first.platform.name])
+    named = sorted((str(payload.manifest.target), *payload.qualifiers) for payload in payloads)
+    words = [*(word for each in named for word in each), *plugins]
+    whole = ".".join([_ID_PREFIX, *words, *["Base"] * bool(first.manifest.part)])
+    is_plain = len(named) == 1 and not first.qualifiers
+    if is_plain or len(whole) <= _LONGEST_DEFAULT_ID:
+        return whole
+    return f"{whole[: _LONGEST_DEFAULT_ID - 9].rpartition('.')[0]}.{short_digest(whole)[:8]}"
+
+
 def _base_id(context: LayoutContext) -> str | None:
     """Return the id of the package that a pack adds to."""
     base = context.main[0].base
-    return _id(base.variant, replace(context, main=[base])) if base else None
+    return _id([base], replace(context, main=[base])) if base else None
 
 
 def _has_suffix(name: str, variant: Variant) -> bool:
@@ -173,7 +185,7 @@ def _nuspec(name: str, version: str, license: str | None, payloads: Sequence[Pay
     if first.target:  # a plugin's own package depends on nothing, so that it goes with any package of a core
         groups = ET.SubElement(metadata, "dependencies")
         native = ET.SubElement(groups, "group", targetFramework="native0.0")  # C++ projects want no managed half
-        main = _id(context.main[0].variant, context) if first.variant == "symbols" else _base_id(context)
+        main = _id(context.main, context) if first.variant == "symbols" else _base_id(context)
         needed, release = (main, version) if main else (MANAGED, first.version)
         if first.base:
             ET.SubElement(native, "dependency", id=needed, version=f"[{release}]")

@@ -29,7 +29,8 @@ _SCRIPT = "onnxruntime_test"
 def core_wheel(payload: Payload, target: Target, binding: Binding, context: LayoutContext) -> Contents:
     eps = [ep.name for ep in target.providers if ep.name != CPU]
     plugins = [f"plugin-{plugin.name}" for plugin in payload.manifest.plugins]
-    name = chosen_name(context.options) or "-".join(["onnxruntime-multiep", *eps, *plugins])
+    qualifiers = [word for word in payload.qualifiers if not word.startswith("glibc")]  # the platform tag has that
+    name = chosen_name(context.options) or "-".join(["onnxruntime-multiep", *eps, *plugins, *qualifiers])
     inside = payload.manifest.vendor.versions if payload.manifest.vendor else {}
     wheels = vendor_wheels(target, binding.sdk_versions, context.pins)
     wheels = {kind: downloads for kind, downloads in wheels.items() if kind not in inside}

@@ -93,7 +93,8 @@ def wheel_contents(
     members.append(Member(f"{info}/METADATA", _metadata(about, manifest, sorted(licenses), context.options)))
     # The format asks for the metadata at the archive's end.
     members = sorted({member.name: member for member in members}.values(), key=lambda m: (info in m.name, m.name))
-    return Contents(file_name, [*members, _record(f"{info}/RECORD", members)], manifest)
+    # The name says nothing of vendor libraries inside, and the user may have chosen it.
+    return Contents(file_name, [*members, _record(f"{info}/RECORD", members)], manifest, may_hide_differences=True)
 
 
 def _without(manifest: Manifest, roles: Sequence[str]) -> Manifest:

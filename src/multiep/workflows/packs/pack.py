@@ -1,5 +1,6 @@
 """Describes a pack for the index, from the inspection of its files."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from multiep.model.target import Target
 from multiep.nvidia.packs import PackedProvider, pack_name, providers_of_pack, served_gpus, stack_for, well_known_gpus
 from multiep.pins.store import STACK, PinStore
 from multiep.util.errors import CheckError
+from multiep.util.files import short_digest
 from multiep.util.versions import numbers
 from multiep.workflows.packs.base import installed_files
 
@@ -62,13 +64,16 @@ def reach_of(pack: Payload, target: Target, inspection: Inspection, gpus: Sequen
     )
 
 
-def choose_name(reach: Reach, gpus: Sequence[int], suffix: str, index: PackIndex | None) -> str:
-    """Return a name under which the pack replaces only one for the same GPUs. `suffix` is what the index will add."""
-    name = pack_name(reach.stack, reach.providers, gpus)
-    namesakes = (pack for pack in (index.packs if index else ()) if pack.name == name + suffix)
-    if not gpus and any(pack.serves != reach.serves for pack in namesakes):
-        return pack_name(reach.stack, reach.providers, reach.architectures)
-    return name
+def choose_name(pack: Payload, reach: Reach, gpus: Sequence[int], suffix: str, index: PackIndex | None) -> str:
+    """Return a name under which the pack replaces only one for the same users. `suffix` is what the index will add."""
+    # The stack and the GPUs are the pack's name already.
+    words = [word for word in pack.manifest.qualifiers if not re.match(r"(pruned-|builder-)?sm\d|cu\d", word)]
+    taken = {each.name: each.serves for each in (index.packs if index else ())}
+    usual = pack_name(reach.stack, reach.providers, gpus)
+    other = pack_name(reach.stack, reach.providers, reach.architectures)
+    exact = f"{other if not gpus else usual}-{short_digest(reach.serves)[:6]}"
+    names = ("-".join([name, *words]) for name in (usual, *[other] * (not gpus), exact))
+    return next(name for name in names if taken.get(name + suffix, reach.serves) == reach.serves)
 
 
 def describe_pack(pack: Payload, name: str, identity: str, reach: Reach, inspection: Inspection) -> Pack:

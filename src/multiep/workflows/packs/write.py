@@ -58,7 +58,7 @@ def write_packs(checked: Checked, folder: Path, delivery: Delivery) -> PackagedP
             results = checked.payloads[-1].manifest
             pack = pack.described(requires=results.requires, verified=results.verified)
         suffix = f"-{pack.variant}" if pack.variant else ""
-        name = choose_name(reach, criteria.gpus, suffix, earlier)
+        name = choose_name(pack, reach, criteria.gpus, suffix, earlier)
         text = identity(name + suffix, pack)
         pack = completed(pack, name, text, own_base, scratch / "added")
         entry = describe_pack(pack, name + suffix, text, reach, checked.inspection)
