@@ -231,7 +231,7 @@ def test_package_warns_of_a_core_that_changed_after_its_manifest(cli, lib):
         core.write(b"signature")
     result = cli(*again)
     assert (result.code, "is not as multiep wrote it" in result.err) == (0, True)
-    patch_bytes(made / "libonnxruntime.so.1", "1.26.0", "1.26.1")
+    patch_bytes(made / "libonnxruntime.so.1", "1.99.0", "1.25.9")
     result = cli(*again)
     assert (result.code, "is not the core that" in result.err) == (0, True)
 
