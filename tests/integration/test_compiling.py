@@ -171,6 +171,17 @@ def test_a_true_error_is_reported_from_outside_any_batch(project):
     assert load_state(next(Path("build").glob("linux*"))).unbatched == ()
 
 
+def test_the_same_compiler_unpacked_on_another_day_compiles_nothing_again(project, tmp_path, monkeypatch):
+    compiler = write_files("fetched", {"c++": '#!/bin/sh\nexec g++ "$@"\n'}) / "c++"
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    for day in (1, 2):
+        os.utime(compiler, (day * 86400,) * 2)
+        project(sources("a", "b", "c"), build_dir=tmp_path / f"day{day}")
+    counts = ccache_counts()
+    assert (counts["cache_miss"], counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]) == (1, 1)
+
+
 def test_another_build_folder_compiles_nothing_again(project, tmp_path):
     project(sources("a", "b", "c"))
     project(sources("a", "b", "c"), build_dir=tmp_path / "deeper/down/b")

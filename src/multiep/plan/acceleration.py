@@ -122,6 +122,7 @@ def _ccache(context: BuildContext, objects: Path, build_folder: Path) -> Acceler
             "CCACHE_DIR": str(objects),
             # Paths below the base folder are hashed as relative ones, so any build folder has the same keys.
             "CCACHE_BASEDIR": str(build_folder),
+            "CCACHE_COMPILERCHECK": "content",  # a compiler that multiep fetched has another date on each machine
             "CCACHE_MAXSIZE": "20G",
             "CCACHE_IGNOREOPTIONS": "-Wno-strict-aliasing",  # CUDA adds it to every file, and it changes no code
         },
