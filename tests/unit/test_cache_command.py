@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 from helpers import ROOT
 
+from multiep.acquire import origins
 from multiep.acquire.cache import Cache
 from multiep.model.pins import Download
 from multiep.util.files import atomic, walk_files
@@ -132,17 +133,33 @@ def test_a_download_goes_with_its_leftovers(cli):
     assert [each.name for each in path.parent.glob("[!.]*")] == ["mine.txt"]
 
 
-def test_what_multiep_did_not_make_stays(cli, tmp_path):
+def test_what_a_killed_pip_left_goes_also_where_no_lock_file_stays(cli, monkeypatch):
+    def killed(command, folder):
+        put(folder / "half.whl")
+        monkeypatch.setattr(origins, "remove", lambda path: None)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(origins, "_run_client", killed)
+    cache = Cache(cache_root())
+    download = Download(origin="pypi", location="a-1-py3-none-any.whl", hash="computed", sha256="0" * 64)
+    with pytest.raises(KeyboardInterrupt):
+        cache.fetch(download)
+    lock_file(cache.path_of(download)).unlink(missing_ok=True)  # as Windows does
+    assert cli("cache", "prune", "--max-size", "0", "--json").json["freed"] == 1000
+
+
+def test_what_multiep_did_not_make_stays(cli, tmp_path, can_link):
     names = ["tools/node-20-linux-x64/bin", "downloads/2024/a.pdf", "sdks/a.partial", "ccache/thesis", "mine/a"]
     foreign = [*map(put, names), put(tmp_path / "elsewhere/file")]
-    (made("vendor/linking") / "link").symlink_to(tmp_path / "elsewhere")
-    (cache_root() / "downloads/link").symlink_to(tmp_path / "elsewhere")
+    links = (made("vendor/linking") / "link", cache_root() / "downloads/link")
+    for link in links * can_link:
+        link.symlink_to(tmp_path / "elsewhere")
     result = cli("cache", "prune", "--area", "tools,downloads,sdks,vendor,ccache", "--json").json
     assert (paths(result["removed"]), [each for each in foreign if not each.is_file()]) == (["vendor/linking"], [])
     assert paths(result["unknown"]) == [
         "ccache",
         "downloads/2024",
-        "downloads/link",
+        *["downloads/link"] * can_link,
         "mine",
         "sdks/a.partial",
         "tools/node-20-linux-x64",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import need_linux_x64, toolkit
+from helpers import toolkit
 
 from multiep import api
 from multiep.pins.store import ORT, PinStore
@@ -12,6 +12,7 @@ from multiep.workspace import Workspace
 PAIRS = [(name, pair) for name in PinStore().names(ORT) for pair in PinStore().ort(name).build_pairs]
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_the_flagship_is_planned_with_no_toolkit_and_no_heavy_jobs(cli):
     plan = cli("plan", "win-x64-cuda-dml", "--combine", "--json").json
     assert "--use_dml" in plan["command"]
@@ -67,8 +68,8 @@ def test_what_leaves_the_interface_alone_is_taken(cli):
     assert cli("plan", "linux-x64-cuda", "--combine", *flags, "--", "--use_binskim_compliant_compile_flags").code == 0
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_doctor_checks_the_compilers_variables_and_the_download(cli, monkeypatch):
-    need_linux_x64()
     monkeypatch.setenv("CXXFLAGS", "-O2 -stdlib=libc++")
     said = cli("doctor", "linux-x64-cuda", "--combine", "--offline", "--cuda-archs", "86").out
     assert "error: -stdlib=libc++ in the variable CXXFLAGS" in said
@@ -80,16 +81,16 @@ def suggesting(cli, *words):
     return [each["code"] for each in cli("doctor", *words, "--json").json["problems"] if "--combine" in each["fix"]]
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_doctor_suggests_it_for_a_lacking_toolkit_only_where_it_would_be_taken(cli):
-    need_linux_x64()
     lacking = ("--sdk", "cuda=fetch")
     assert suggesting(cli, "linux-x64-cuda", *lacking)[0] == "license"
     assert suggesting(cli, "linux-x64-cuda", *lacking, "--no-contrib-ops") == []
     assert suggesting(cli, "linux-x64-cuda", *lacking, "--ort", "1.30.0") == []
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_doctor_suggests_it_for_lacking_memory(cli, monkeypatch):
-    need_linux_x64()
     monkeypatch.setattr(Workspace, "host", replace(Workspace().host, memory_gib=4), raising=False)
     assert "memory" in suggesting(cli, "linux-x64-cuda", "--sdk", f"cuda={toolkit('cuda', 12080)}")
 

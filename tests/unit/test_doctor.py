@@ -49,6 +49,7 @@ def problems(cli, *words):
 
 
 def test_another_major_version_is_used_only_on_purpose(cli, monkeypatch):
+    need_linux_x64("c++", "git", "patch")
     newer = toolkit("newer", 13000)
     monkeypatch.setattr("multiep.acquire.sdks.places_of", lambda sdk, pinned: [newer])
     accepting = ("linux-x64-cuda", "--accept-license", "nvidia")
@@ -66,6 +67,7 @@ def test_nvidias_terms_are_accepted_before_anything_is_fetched(cli, monkeypatch)
 
 
 def test_a_toolkit_without_a_component_serves_only_the_minimal_provider(cli):
+    need_linux_x64("c++", "git", "patch")
     folder = toolkit("partial", 12080)
     (folder / "include/cufft.h").unlink()
     words = ("linux-x64-cuda", "--sdk", f"cuda={folder}", "--accept-license", "nvidia")
@@ -76,6 +78,7 @@ def test_a_toolkit_without_a_component_serves_only_the_minimal_provider(cli):
 
 
 def test_nvccs_own_header_decides_which_gcc_it_gets(cli, monkeypatch):
+    need_linux_x64("c++", "git", "patch")
     monkeypatch.setattr("multiep.toolchain.gcc.identify", lambda program: ("gcc", 14))
     words = ("linux-x64-cuda", "--sdk", f"cuda={toolkit('old', 12080, gcc=12)}", "--accept-license", "nvidia", "--json")
     monkeypatch.setattr("multiep.toolchain.gcc.versioned_gccs", lambda: (14,))

@@ -1,5 +1,6 @@
 """What a first source build meets on an ordinary machine is mended, or refused before anything is downloaded."""
 
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -202,10 +203,11 @@ def test_windows_patches_with_gits_program_whatever_is_on_path(monkeypatch, git,
         planner = Planner(parse_target(target), "1.26.0", PinStore(), BuildOptions(), None, Path("/c"), machine=WINDOWS)
         return defines(planner.plan())["Patch_EXECUTABLE"]
 
+    git += ".exe" * (os.name == "nt")
     home = write_files("Git", {git: "", "usr/bin/patch.exe": ""})
     (home / git).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{write_files('Strawberry', {'patch.exe': ''})}:{(home / git).parent}")
-    assert patch() == f"{home}/usr/bin/patch.exe"
+    monkeypatch.setenv("PATH", f"{write_files('Strawberry', {'patch.exe': ''})}{os.pathsep}{(home / git).parent}")
+    assert patch() == f"{home.as_posix()}/usr/bin/patch.exe"
     (home / "usr/bin/patch.exe").unlink()  # as in MinGit
     assert patch().endswith("/cmake/external/git.Win32.2.41.03.patch/patch.exe")
 
@@ -249,8 +251,8 @@ def test_the_smoke_test_gets_the_library_folders_of_the_sdks():
     assert _sdk_libraries(plan("win-x64-cuda-dml", host)) == (top / "cuda/bin", top / "cudnn/bin/12.8")
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_the_flagships_plan_lists_its_compiler_cache_on_any_host(cli):
-    need_linux_x64()
     data = cli("plan", "win-x64-cuda-dml", "--json").json
     assert data["speed"] == [
         "sccache keeps the object files of C and C++",

@@ -53,8 +53,8 @@ def test_a_floor_in_the_settings_is_only_a_check(cli):
     assert cli("plan", "linux-x64", "--json").json["sdks"] == []
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_a_floor_keeps_the_batches_and_needs_no_compiler_of_the_hosts(cli, monkeypatch):
-    need_linux_x64()
     monkeypatch.setenv("CXX", "no-such-compiler")
     words = ("linux-x64", "--ort", "1.21.0-debian", "--floor", "glibc=2.28", "--json")
     assert any("batch" in line for line in cli("plan", *words).json["speed"])
@@ -99,6 +99,7 @@ def test_an_sdk_with_the_newer_strings_cannot_have_the_oldest_floor():
         ("ios-arm64 --format whl", "no Python binding"),
     ],
 )
+@pytest.mark.usefixtures("linux_host")
 def test_what_cannot_work_is_refused_at_once(cli, command, words, cause):
     result = cli(command, "--offline", *words.split())
     assert result.code == 2

@@ -190,6 +190,8 @@ def test_nvidia_smi(cli, tmp_path, monkeypatch, new, old, code, gpus, says):
     answer = f"{new or refusal!r} if 'compute_cap' in sys.argv[1] else {old!r}"
     script = f"import sys\nprint(said := {answer})\nsys.exit(',' not in said)"
     (tmp_path / "nvidia-smi").write_text(f"#!{sys.executable}\n{script}")
+    # Windows knows a program by its suffix.
+    (tmp_path / "nvidia-smi.cmd").write_text(f'@"{sys.executable}" "%~dp0nvidia-smi" %*\n')
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     result = cli("stack", "--os", "linux", "--json")
@@ -250,6 +252,7 @@ def test_refusals_come_before_any_download(cli, words, says):
     assert not cache_root().exists(), result.err
 
 
+@pytest.mark.usefixtures("linux_host")
 def test_a_plan_follows_the_stack(cli):
     plain, chosen = (
         cli("plan", "linux-x64-cuda", "--ort", "1.21.0", "--json", *more).json for more in ([], ["--gpu-stack", "cu11"])

@@ -39,6 +39,7 @@ def test_the_choice_of_c_runtime(cli, kind, count):
         ("linux-x64 --static -- --enable_lto", "no machine code"),
     ],
 )
+@pytest.mark.usefixtures("linux_host")
 def test_what_cannot_work_is_refused_before_a_compile(cli, command, words, said):
     result = cli(command, "--offline", *words.split())
     assert (result.code, said in result.err) == (2, True), result.err
@@ -71,5 +72,5 @@ def test_visual_studios_link_line():
 
 def test_xcodes_link_line():
     line = link_line("ios-arm64", "macos", "/b/Release${EFFECTIVE_PLATFORM_NAME}/liba.a", "-framework UIKit -liconv")
-    assert line.inputs == (Path("/b/Release-iphoneos/liba.a"),)
+    assert line.inputs == (Path("/b/Release-iphoneos/liba.a").absolute(),)  # on Windows that adds the drive
     assert (line.frameworks, line.libraries, line.cxx_runtime) == (("UIKit",), ("iconv",), "c++")

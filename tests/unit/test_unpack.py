@@ -1,6 +1,7 @@
 import io
 import tarfile
 import zipfile
+from pathlib import Path
 
 import py7zr
 import pytest
@@ -29,15 +30,25 @@ def test_entries_cannot_leave_the_folder(tmp_path, name):
     assert not (tmp_path / "escaped").exists()
 
 
-def test_links_survive_unless_they_lead_outside(tmp_path):
+@pytest.mark.parametrize("may_link", [True, False])
+def test_links_survive_unless_they_lead_outside(tmp_path, monkeypatch, can_link, may_link):
+    def refuse(*arguments):
+        raise OSError("A required privilege is not held by the client")
+
+    if not may_link:  # as for most users of Windows
+        monkeypatch.setattr(Path, "symlink_to", refuse)
+    elif not can_link:
+        pytest.skip("this machine makes no symbolic links")
     entries = [
         ("a.so.1", tarfile.REGTYPE, ""),
         ("a.so", tarfile.SYMTYPE, "a.so.1"),
+        ("lib/b.so", tarfile.SYMTYPE, "../a.so"),
         ("up", tarfile.SYMTYPE, ".."),
         ("up/escaped", tarfile.REGTYPE, ""),
     ]
     unpack(tar_of(tmp_path / "a.tar", *entries), tmp_path / "into")
-    assert (tmp_path / "into/a.so").readlink().name == "a.so.1"
+    for link in (tmp_path / "into/a.so", tmp_path / "into/lib/b.so"):
+        assert (link.samefile(tmp_path / "into/a.so.1"), link.is_symlink()) == (True, may_link)
     assert not (tmp_path / "escaped").exists()
 
 

@@ -13,6 +13,7 @@ from multiep.model.pins import Download
 from multiep.util import console
 from multiep.util.errors import ToolError
 from multiep.util.files import remove, rename
+from multiep.util.locks import note_use
 from multiep.util.process import find_program, isolated, lines_of, output_of, running
 from multiep.util.versions import is_older
 
@@ -64,6 +65,7 @@ def _from_npm(download: Download, partial: Path) -> None:
 
 def _from_client(client: str, command: list[str], download: Download, partial: Path) -> None:
     scratch = partial.with_name("client")
+    note_use(scratch)  # Windows keeps no lock file, so nothing else would show what a kill leaves here to be ours
     try:
         for _ in range(3):
             remove(scratch)

@@ -99,7 +99,7 @@ class Destination:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
             try:
-                path.symlink_to(target)
+                path.symlink_to(target.replace("/", os.sep))  # Windows follows no relative link that has a slash
             except OSError:  # Windows, without the privilege
                 refused.append(path)
         for path in refused:

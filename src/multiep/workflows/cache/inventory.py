@@ -146,14 +146,14 @@ def _is_wines(root: Path, path: Path) -> bool:
 
 
 def _possible_owners(path: Path, area: str) -> Iterator[Path]:
+    if area == "downloads" and path.name == "client":  # where pip or npm was downloading
+        for sibling in (child for child in _listing(path.parent) if child != path):
+            yield path.parent / lock[1] if (lock := _LOCK_FILE.fullmatch(sibling.name)) else sibling
     yield path
     if unfinished := _UNFINISHED.fullmatch(path.name):
         yield path.parent / unfinished[1]
         if area == "indexes":
             yield path.parent / f"{unfinished[1]}.json"
-    if area == "downloads" and path.name == "client":  # where pip or npm was downloading
-        locks = (_LOCK_FILE.fullmatch(child.name) for child in _listing(path.parent))
-        yield from (path.parent / lock[1] for lock in locks if lock)
 
 
 def _was_locked(root: Path, path: Path) -> bool:
