@@ -54,7 +54,9 @@ register()
 def tests(session: nox.Session) -> None:
     """Run the tests; arguments go to pytest."""
     session.install("-e", ".[test]")
-    session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *session.posargs)
+    # In the folders' order the slow files of e2e/ start first, and the quick unit tests fill the end.
+    spread = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder")
+    session.run("pytest", *spread, *session.posargs)
 
 
 @nox.session(reuse_venv=True, default=False)

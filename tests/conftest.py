@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 from declaring import forget_declarations
-from helpers import LASTING_CACHE, MINGW, Origin, need, need_linux_x64, write_files
+from helpers import LASTING_CACHE, MINGW, Origin, need, need_debian_mirror, need_linux_x64, write_files
 from real_packages import link_into, reference_bundle
 from schemas import assert_valid_output
 
@@ -142,7 +142,8 @@ def reference(tmp_path):
 @pytest.fixture
 def source():
     """Upstream's real tree, at 1.21.0."""
-    need_linux_x64("apt-get", "git")
+    need_debian_mirror()
+    need("git")
     tree = api.plan("linux-x64", ort="1.21.0-debian").source
     with source_ready(tree, (), Cache(cache_root())):
         return tree.folder

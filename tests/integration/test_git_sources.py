@@ -1,7 +1,7 @@
 import socket
 
 import pytest
-from helpers import closed_address, commit_all, git, snapshot, write_files
+from helpers import closed_address, commit_all, git, need, snapshot, write_files
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.gitsource import REPOSITORY_VARIABLES, check_out, describe_checkout, git_in
@@ -116,6 +116,7 @@ def test_inside_a_git_hook_the_users_repository_is_left_alone(upstream, monkeypa
 
 
 def test_a_server_that_stays_silent_is_given_up_on(tmp_path):
+    need("git")
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ToolError, match="no answer in"):
         git_in(tmp_path, "ls-remote", f"http://127.0.0.1:{silent.getsockname()[1]}/a.git", seconds=0.3)
 

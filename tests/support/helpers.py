@@ -17,6 +17,7 @@ from real_packages import CACHE
 
 from multiep import api
 from multiep.acquire.cache import Cache
+from multiep.acquire.origins import debian_mirrors
 from multiep.acquire.tools import tool_folders
 from multiep.model.host import detect_host
 from multiep.model.pins import Download
@@ -50,7 +51,15 @@ def need_linux_x64(*programs):
     need(*programs)
 
 
+def need_debian_mirror():
+    need_linux_x64()
+    if not debian_mirrors():
+        _missing("a Debian mirror, in apt's settings or in MULTIEP_DEBIAN_MIRROR")
+
+
 def run(*command, **options):
+    if isinstance(command[0], str) and Path(command[0]).name == command[0] and "PATH" not in (options.get("env") or ()):
+        need(command[0])
     return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False, **options)
 
 
