@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from helpers import MINGW, ROOT, as_toml, compile_dll, need_linux_x64, toolkit, write_files, write_ort_pin, zipped
 from real_packages import CACHE, windows_python
+from windows_pc import RANDOM, wine_path
 
 from multiep import api
 from multiep.acquire.cache import Cache
@@ -44,11 +45,6 @@ from multiep.cli.main import main
 with open("out", "w") as out, contextlib.redirect_stdout(out):
     sys.exit(main())
 """
-# Rust's programs need this function, which Wine 8 lacks.
-RANDOM = """
-unsigned char SystemFunction036(void *, unsigned long);
-__declspec(dllexport) int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }
-"""
 # cmd hands a batch file `-vcvars_ver=X` as two arguments.
 VCVARSALL = r"""@echo off
 if defined VCToolsVersion exit /b 0
@@ -57,10 +53,6 @@ set "VCToolsVersion=%3"
 set "WindowsSdkDir=C:\kits\"
 set "PATH=%~dp0..\..\Tools\MSVC\%3\bin\Hostx64\x64;%PATH%"
 """
-
-
-def wine_path(path):
-    return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
 @pytest.fixture(scope="module")
