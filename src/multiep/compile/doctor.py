@@ -3,9 +3,8 @@
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.sdk_download import can_assemble_offline
@@ -14,6 +13,7 @@ from multiep.compile.combine import combination_problems, suggest_combining
 from multiep.compile.upstream_paths import missing_paths
 from multiep.model.declarations import Problem, Sdk
 from multiep.model.host import Host
+from multiep.model.results import Printed, Result, Unprinted
 from multiep.pins.store import PinStore
 from multiep.plan.build import Plan
 from multiep.plan.sources import unpinned_commit
@@ -34,31 +34,33 @@ _DEEPEST = 150  # characters below the source or the build folder; Windows' tool
 _LEVELS = ("error", "warning", "note")
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class HostProblem(Printed, frozen=True):
+    """Something that the host lacks. `command` is the argument list that installs it."""
+
+    code: str
+    severity: Literal["error", "warning", "note"]
+    message: str
+    fix: str
+    command: tuple[str, ...] | None
+
+
+class Diagnosis(Result, frozen=True):
+    ok: bool
     target: str
-    host: Host
-    problems: tuple[Problem, ...]
+    problems: tuple[HostProblem, ...]
+    host: Unprinted[Host]
 
     @property
-    def errors(self) -> list[Problem]:
+    def errors(self) -> list[HostProblem]:
         return [problem for problem in self.problems if problem.severity == "error"]
 
-    def describe(self, problem: Problem) -> str:
-        command = f"\n    {quoted(problem.install, self.host)}" if problem.install else ""
+    def describe(self, problem: HostProblem) -> str:
+        command = f"\n    {quoted(problem.command, self.host)}" if problem.command else ""
         return f"{problem.message} {problem.fix}".strip() + command
-
-    def to_json(self) -> dict[str, Any]:
-        keys = ("code", "severity", "message", "fix")
-        problems = [
-            {**{key: getattr(problem, key) for key in keys}, "command": list(problem.install) or None}
-            for problem in self.problems
-        ]
-        return {"schema": 1, "ok": not self.errors, "target": self.target, "problems": problems}
 
     def to_text(self) -> str:
         verdict = f"This host {'cannot' if self.errors else 'can'} build {self.target}."
-        hint = " --install runs the commands shown." if any(problem.install for problem in self.problems) else ""
+        hint = " --install runs the commands shown." if any(problem.command for problem in self.problems) else ""
         lines = [f"{problem.severity}: {self.describe(problem)}" for problem in self.problems]
         return "\n".join([*lines, verdict + hint])
 
@@ -75,12 +77,15 @@ def diagnose(plan: Plan, pins: PinStore, cache: Cache, accept_licenses: Sequence
         problems += combination_problems(plan.combination, cache) if plan.combination else ()
         problems = suggest_combining(problems, plan, pins)
     ordered = sorted(problems, key=lambda problem: _LEVELS.index(problem.severity))
-    return Diagnosis(plan.target.name, plan.host, tuple(ordered))
+    found = tuple(
+        HostProblem(each.code, each.severity, each.message, each.fix, each.install or None) for each in ordered
+    )
+    return Diagnosis(all(each.severity != "error" for each in found), plan.target.name, found, plan.host)
 
 
 def install_missing(diagnosis: Diagnosis) -> bool:
     """Run the install commands, with their output on standard error. Return whether there were any."""
-    commands = list(dict.fromkeys(error.install for error in diagnosis.errors if error.install))
+    commands = list(dict.fromkeys(error.command for error in diagnosis.errors if error.command))
     for command in commands:
         console.step(f"Running {quoted(command, diagnosis.host)}")
         try:

@@ -1,5 +1,6 @@
 """The base of every command's result. A result's fields are the keys of its JSON, and its type gives the schema."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -24,6 +25,7 @@ else:
 class Printed(Struct, frozen=True):
     """One JSON object. Every field is always printed, unless it is `Unprinted` or its value is `UNSET`.
 
+    A field may hold paths, mappings, sequences and other such objects. A dataclass is printed whole.
     The docstring of a subclass is its description in the schema.
     """
 
@@ -36,6 +38,9 @@ class Result(Printed, frozen=True, kw_only=True):
     """What a command returns. One that can fail a check has the field `ok`, which decides the exit code."""
 
     schema: Literal[1] = 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": self.schema} | super().to_json()  # it stands first
 
     def to_text(self) -> str:
         raise NotImplementedError
@@ -51,6 +56,8 @@ def _plain(value: object) -> Any:
         return value
     if isinstance(value, Printed):
         return value.to_json()
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -149,7 +149,7 @@ def _require_healthy(
         console.warn(warning)
     if found.errors:
         listed = "\n".join(f"  - {found.describe(error)}" for error in found.errors)
-        can_install = any(error.install for error in found.errors)
+        can_install = any(error.command for error in found.errors)
         fix = f"`multiep doctor {plan.target.name} --install` runs the commands shown." if can_install else ""
         raise ToolError(f"This host lacks what {plan.target.name} needs:\n{listed}", fix)
     return set(warnings)
