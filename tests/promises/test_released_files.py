@@ -6,18 +6,15 @@ commands.toml, which test_released_interface.py runs.
 
 import json
 import os
-import platform
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
 import promised
 import pytest
+from helpers import needs_gcc
 from promised import RELEASES, recorded, run
 
-IS_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64") and shutil.which("g++")
-linux_only = pytest.mark.skipif(not IS_LINUX, reason="needs a linux-x64 host with g++")
 pytestmark = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -74,7 +71,7 @@ def test_the_cache_is_listed_with_nothing_unknown(stored, lock_files):
     assert {name: entries.get(name) for name in areas} == areas
 
 
-@linux_only
+@needs_gcc
 def test_the_cache_serves_offline_and_nothing_is_made_again(release, stored):
     promised.restore_release(release, Path.cwd(), outputs=False, git=True)
     before = kept_in_cache()
@@ -84,7 +81,7 @@ def test_the_cache_serves_offline_and_nothing_is_made_again(release, stored):
     assert kept_in_cache() == before
 
 
-@linux_only
+@needs_gcc
 def test_the_downloads_and_listings_alone_serve_offline(stored):
     for area in ("sources", "tools", "sdks", "vendor"):
         shutil.rmtree(f"cache/{area}")
@@ -132,7 +129,7 @@ def test_package_repackages_an_output_with_its_account(name):
     assert {key: new.get(key) for key in keys} == {key: old[key] for key in keys}
 
 
-@pytest.mark.parametrize("name", ["bundle", pytest.param("build", marks=linux_only), "package", "fetch", "plugin"])
+@pytest.mark.parametrize("name", ["bundle", pytest.param("build", marks=needs_gcc), "package", "fetch", "plugin"])
 def test_a_rerun_writes_the_same_files_with_all_their_manifest_keys(stored, name):
     folder = f"stored/{name}"
     before, manifests = files_in(folder), manifests_in(folder)
@@ -144,7 +141,7 @@ def test_a_rerun_writes_the_same_files_with_all_their_manifest_keys(stored, name
         assert not lost, f"{path}: {'; '.join(lost)}"
 
 
-@pytest.mark.parametrize("name", ["bundle", pytest.param("build", marks=linux_only)])
+@pytest.mark.parametrize("name", ["bundle", pytest.param("build", marks=needs_gcc)])
 def test_a_rerun_replaces_an_output_folder_as_its_own(stored, name):
     (folder,) = (each for each in Path("stored", name).iterdir() if each.is_dir())
     (folder / "mine.txt").write_text("mine")

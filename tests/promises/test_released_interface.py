@@ -1,19 +1,17 @@
 """A program that was written against a release keeps working. Additions pass; a loss or a change fails."""
 
-import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import promised
 import pytest
+from helpers import need_linux_x64, needs_gcc
 from promised import RELEASES, recorded
 from schemas import assert_valid_output
 
 from multiep import api, tasks
 
-IS_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64") and shutil.which("g++")
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -102,7 +100,7 @@ CALLS = {
 }
 
 
-@pytest.mark.skipif(not IS_LINUX, reason="needs a linux-x64 host with g++")
+@needs_gcc
 @pytest.mark.parametrize("name", CALLS)
 def test_a_result_has_its_methods(name, home):
     promised.restore_release("1cd825b", home, git=name == "build")
@@ -128,8 +126,8 @@ def test_every_flag_parses(release):
 
 @entries("commands")
 def test_a_command_keeps_its_exit_code_and_its_json(release, name, old, home):
-    if old.get("linux") and not IS_LINUX:
-        pytest.skip("needs a linux-x64 host with g++")
+    if old.get("linux"):
+        need_linux_x64("g++", "git")
     words = old["line"].split()
     cache, outputs = "--offline" in words or words[0] == "cache", "stored/" in old["line"]
     promised.restore_release(release, home, cache=cache, outputs=outputs, git="git" in words)

@@ -33,9 +33,16 @@ MINGW = "x86_64-w64-mingw32-gcc"
 RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
 
 
+# The programs are Debian's. The CI jobs on Windows and macOS run what needs none.
+_MAY_SKIP = not (os.environ.get("CI") and sys.platform == "linux")
+needs_gcc = pytest.mark.skipif(
+    _MAY_SKIP and not (detect_host().platform == "linux-x64" and shutil.which("g++") and shutil.which("git")),
+    reason="needs a linux-x64 host with g++ and git",
+)
+
+
 def _missing(what):
-    # The programs are Debian's. The CI jobs on Windows and macOS run what needs none.
-    (pytest.fail if os.environ.get("CI") and sys.platform == "linux" else pytest.skip)(f"needs {what}")
+    (pytest.skip if _MAY_SKIP else pytest.fail)(f"needs {what}")
 
 
 def need(*programs):
