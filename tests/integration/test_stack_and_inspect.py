@@ -56,6 +56,6 @@ def test_they_agree_on_random_machines():
 )
 def test_they_agree_on_microsofts_provider(gpu, driver):
     choice = api.stack(gpus=[gpu], driver=driver, os="windows", eps=["cuda"])
-    is_offered = "1.26.0" in choice.ort_pins.get("bundle", [])
+    is_offered = "1.26.0" in choice.ort.get("bundle", [])
     provider = next(unpacked("gpu-win").rglob("onnxruntime_providers_cuda.dll"))
     assert is_offered == (errors(provider, gpus=[gpu], driver=driver) == [])

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
-    from multiep.workflows.cache.inventory import Inventory
+    from multiep.workflows.cache.inventory import CacheSizes
     from multiep.workflows.cache.prune import Pruned
 
 
-def cache_show() -> Inventory:
+def cache_show() -> CacheSizes:
     """Measure each area of the cache."""
-    from multiep.workflows.cache.inventory import inventory
+    from multiep.workflows.cache.inventory import measure
 
-    return inventory(Workspace().cache.root)
+    return measure(Workspace().cache.root)
 
 
 def cache_prune(

@@ -14,7 +14,7 @@ from multiep.nvidia.sdks import TENSORRT, uses_cuda
 from multiep.pins.store import ORT
 from multiep.util.errors import UsageError
 from multiep.util.paths import absolute
-from multiep.workflows.matrix import Matrix, default_targets
+from multiep.workflows.matrix import Matrix, default_targets, make_matrix
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ def matrix(targets: Iterable[str] = (), *, runner: str | None = None) -> Matrix:
 
     workspace = Workspace()
     if named := [*targets] or workspace.settings.ci.targets:
-        return Matrix([parse_target(name) for name in named], runner)
+        return make_matrix([parse_target(name) for name in named], runner)
     # A hosted runner has neither the memory nor the time for nvcc. A set with one EP is left to `bundle`.
     ort, options, every = workspace.ort_name(None), workspace.settings.fill(BuildOptions()), default_targets()
     sets = (target for target in every if len(target.eps) > 1 and not runner and ort in workspace.pins.names(ORT))
-    return Matrix(every, runner, [target for target in sets if can_combine(target, ort, workspace.pins, options)])
+    return make_matrix(every, runner, [each for each in sets if can_combine(each, ort, workspace.pins, options)])
 
 
 def stack(

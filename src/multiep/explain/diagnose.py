@@ -66,12 +66,12 @@ def _root_first(sightings: list[Sighting]) -> list[Sighting]:
     real = [sighting for sighting in real if not any(_repeats(sighting, other) for other in real)]
     codes = {sighting.signature.code for sighting in real}
     roots = [sighting for sighting in real if codes.isdisjoint(sighting.signature.follows)]
-    return sorted(roots, key=lambda root: (root.signature.vague, root.excerpt.line))
+    return sorted(roots, key=lambda root: (root.signature.vague, root.place.line))
 
 
 def _repeats(sighting: Sighting, other: Sighting) -> bool:
     """Tell whether a general message is about the same thing as a more exact one."""
-    is_same = sighting.excerpt.line == other.excerpt.line or sighting.subject in ("", other.subject)
+    is_same = sighting.place.line == other.place.line or sighting.subject in ("", other.subject)
     return other.signature.code in sighting.signature.repeats and (is_same or not other.subject)
 
 
@@ -102,8 +102,8 @@ def _cause(fit: Fit, pins: PinStore) -> Cause:
     command = names.get("command")
     return Cause(
         signature.code,
-        sighting.excerpt.line,
-        sighting.excerpt.text,
+        sighting.place.line,
+        sighting.place.excerpt,
         cause,
         fix,
         library=names.get("library", names.get("opened")),

@@ -35,9 +35,9 @@ _FIRST_LINE = re.compile(r"\s*[^\x01-\x06\x0e-\x1a\x1c-\x1f\n]{16,}\n")
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class LogLine:
     line: int
-    text: str
+    excerpt: str
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class Block:
         end = self.text.find("\n", position)
         return len(self.text) if end < 0 else end
 
-    def excerpt(self, start: int, end: int) -> Excerpt:
+    def excerpt(self, start: int, end: int) -> LogLine:
         """Join the lines of a match into one, and shorten it to the text around the match."""
         first, last = self.text.rfind("\n", 0, start) + 1, self.line_end(end)
         left = max(first, min(start - _WIDTH // 2, last - _WIDTH))
         right = min(last, max(left + _WIDTH, end))
         shown = ("..." if left > first else "") + self.text[left:right] + ("..." if right < last else "")
-        return Excerpt(self.first_line + self.text.count("\n", 0, start), printable(" ".join(shown.split())))
+        return LogLine(self.first_line + self.text.count("\n", 0, start), printable(" ".join(shown.split())))
 
 
 def encoding_named(name: str) -> Encoding:

@@ -1,11 +1,11 @@
-"""Holds the result of `explain`, and writes it as text or JSON."""
+"""Holds the result of `explain`, and writes it as text."""
 
 import re
 import textwrap
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
-from multiep.explain.logtext import Excerpt
+from multiep.explain.logtext import LogLine
+from multiep.model.results import Result
 from multiep.util.console import printable
 
 _MOST_SHOWN = 5
@@ -37,25 +37,15 @@ class Cause:
     findings: tuple[Evidence, ...] = ()
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Result, frozen=True):
+    """`causes` has the root cause first. `errors` has the first lines that look like errors, known or not."""
+
     log: str
-    causes: tuple[Cause, ...]  # the root cause first
-    errors: tuple[Excerpt, ...]  # the first lines that look like errors, known or not
-    last: Excerpt
+    causes: tuple[Cause, ...]
+    errors: tuple[LogLine, ...]
+    last: LogLine
     application: str | None = None  # the path that the log was held against
     other_findings: tuple[Evidence, ...] = ()  # its errors that the log does not show
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "log": self.log,
-            "causes": [{**asdict(cause), "findings": list(map(asdict, cause.findings))} for cause in self.causes],
-            "errors": [{"line": error.line, "excerpt": error.text} for error in self.errors],
-            "last": {"line": self.last.line, "excerpt": self.last.text},
-            "application": self.application,
-            "other_findings": list(map(asdict, self.other_findings)),
-        }
 
     def to_text(self) -> str:
         return "\n\n".join(filter(None, (self._about_log(), self._about_application())))
@@ -98,5 +88,5 @@ def _wrapped(label: str, text: str) -> str:
     return wrapper.fill(unbroken).replace("\0", " ")
 
 
-def _listed(title: str, excerpts: list[Excerpt]) -> str:
-    return "\n".join([title, *(f"  line {error.line}: {error.text}" for error in excerpts)])
+def _listed(title: str, excerpts: list[LogLine]) -> str:
+    return "\n".join([title, *(f"  line {error.line}: {error.excerpt}" for error in excerpts)])

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from multiep.explain.logtext import Block, Excerpt
+from multiep.explain.logtext import Block, LogLine
 from multiep.explain.names import Message
 from multiep.explain.prefilter import Prefilter
 from multiep.explain.signatures import Signature, pattern_of, signatures
@@ -36,7 +36,7 @@ class Sighting:
     """Holds a known failure as one line of the log shows it."""
 
     signature: Signature
-    excerpt: Excerpt
+    place: LogLine
     message: str  # the whole line
     names: Mapping[str, str]
 
@@ -52,7 +52,7 @@ class Scan:
         self._prefilter = Prefilter(self._owners)
         self._seen: dict[str, dict[str, Sighting]] = {}  # by code, and then by library
         self._messages: Counter[str] = Counter()
-        self._errors: dict[str, Excerpt] = {}  # by their text, because MSBuild prints each error twice
+        self._errors: dict[str, LogLine] = {}  # by their text, because MSBuild prints each error twice
         block = Block("", 1)
         for block in blocks:
             self._read(block)
@@ -60,11 +60,11 @@ class Scan:
         end = len(block.text.rstrip())
         self.last = block.excerpt(end, end)
         for signature in signatures():
-            if any(pattern_of(phrase).search(self.last.text) for phrase in signature.last_words):
-                self._seen.setdefault(signature.code, {"": Sighting(signature, self.last, self.last.text, {})})
+            if any(pattern_of(phrase).search(self.last.excerpt) for phrase in signature.last_words):
+                self._seen.setdefault(signature.code, {"": Sighting(signature, self.last, self.last.excerpt, {})})
 
     @property
-    def errors(self) -> tuple[Excerpt, ...]:
+    def errors(self) -> tuple[LogLine, ...]:
         return tuple(self._errors.values())
 
     @property
@@ -103,7 +103,7 @@ class Scan:
         signature, names = sighting.signature, sighting.names
         seen = self._seen.setdefault(signature.code, {})
         key = names.get("library", names.get("opened", "")).lower() if signature.for_each_library else ""
-        if key not in seen or sighting.excerpt.line < seen[key].excerpt.line:
+        if key not in seen or sighting.place.line < seen[key].place.line:
             seen[key] = sighting
         return len(seen)
 
@@ -115,9 +115,9 @@ class Scan:
             if start < done or _is_harmless(block, start):
                 continue
             done = block.line_end(match.end())
-            excerpt = block.excerpt(start, match.end())
-            if excerpt.line not in lines:
-                self._errors.setdefault(excerpt.text, excerpt)
+            place = block.excerpt(start, match.end())
+            if place.line not in lines:
+                self._errors.setdefault(place.excerpt, place)
             if len(self._errors) == _MOST_ERRORS:
                 return
 

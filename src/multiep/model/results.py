@@ -46,6 +46,18 @@ class Result(Printed, frozen=True, kw_only=True):
         raise NotImplementedError
 
 
+class Message(Printed, frozen=True):
+    message: str
+    fix: str
+
+
+class Failure(Result, frozen=True, kw_only=True):
+    """What any command prints when it fails with an error."""
+
+    ok: bool = False
+    error: Message
+
+
 @cache
 def printed_fields(kind: type[Printed]) -> tuple[FieldInfo, ...]:
     return tuple(field for field in msgspec.structs.fields(kind) if field.type is not Unprinted)

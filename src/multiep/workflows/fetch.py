@@ -1,10 +1,7 @@
 """The `fetch` command, which puts a vendor's run-time libraries into a folder that may be the user's own."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -14,9 +11,10 @@ from multiep.audit.inspection import audit
 from multiep.audit.report import findings_lines
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider, Platform
-from multiep.model.manifest import GENERATOR, VendorManifest, encode_manifest
+from multiep.model.manifest import GENERATOR, FileEntry, VendorManifest
 from multiep.model.options.vendor import VendorOptions
 from multiep.model.pins import Published
+from multiep.model.results import Result
 from multiep.model.target import parse_provider
 from multiep.package.output_folder import locked_folder
 from multiep.pins.store import ORT, STACK, PinStore
@@ -32,18 +30,17 @@ from multiep.workflows.fetch_folder import move_in
 _STAGING = ".multiep-fetch"
 
 
-@dataclass(frozen=True)
-class FetchResult:
+class FetchResult(Result, frozen=True, kw_only=True):
+    ok: bool = True
     folder: Path
-    manifest: VendorManifest
-
-    def to_json(self) -> dict[str, Any]:
-        shown = ("platform", "stack", "versions", "search_paths", "files")
-        content = json.loads(encode_manifest(self.manifest))
-        return {"schema": 1, "ok": True, "folder": str(self.folder), **{key: content[key] for key in shown}}
+    platform: str
+    stack: str | None
+    versions: dict[str, str]
+    search_paths: Sequence[str]
+    files: Sequence[FileEntry]
 
     def to_text(self) -> str:
-        libraries = [entry for entry in self.manifest.files if entry.role == "library"]
+        libraries = [entry for entry in self.files if entry.role == "library"]
         total = console.megabytes(sum(library.size for library in libraries))
         lines = [f"  {library.path}  {console.megabytes(library.size)}" for library in libraries]
         return "\n".join([f"{self.folder}: {total}", *lines])
@@ -70,7 +67,14 @@ def fetch(
             move_in(staging, out, manifest)
         finally:
             remove(staging)
-    return FetchResult(out, manifest)
+    return FetchResult(
+        folder=out,
+        platform=platform.name,
+        stack=manifest.stack,
+        versions=manifest.versions,
+        search_paths=manifest.search_paths,
+        files=manifest.files,
+    )
 
 
 def _vendor_spec(

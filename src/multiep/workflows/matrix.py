@@ -2,41 +2,47 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from multiep.model import registry
+from multiep.model.results import Printed
 from multiep.model.target import Target
 from multiep.nvidia.sdks import uses_cuda
 from multiep.util.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Matrix:
-    targets: Sequence[Target]
-    runner: str | None  # for every target, in place of its platform's
-    combined: Collection[Target] = ()  # those to build with --combine
+class MatrixJob(Printed, frozen=True):
+    session: str
+    runner: str
+    target: str
+    cuda: bool
+    combine: bool
 
-    def __post_init__(self) -> None:
-        if self.runner is not None and (not self.runner.strip() or not self.runner.isprintable()):
-            raise UsageError("--runner needs a runner's label.", "Leave it out for GitHub's hosted runners.")
 
-    def to_json(self) -> dict[str, Any]:
-        """Leave `schema` out, so that GitHub Actions takes it as it is."""
-        rows = [
-            {
-                "session": f"build-{target.name}",
-                "runner": self.runner or target.platform.ci_runner,
-                "target": target.name,
-                "cuda": uses_cuda(target),
-                "combine": target in self.combined,
-            }
-            for target in dict.fromkeys(self.targets)
-        ]
-        return {"include": rows}
+class Matrix(Printed, frozen=True):
+    """It has no `schema` key, so that GitHub Actions takes it as it is."""
+
+    include: Sequence[MatrixJob]
 
     def to_text(self) -> str:
         return json.dumps(self.to_json())
+
+
+def make_matrix(targets: Sequence[Target], runner: str | None, combined: Collection[Target] = ()) -> Matrix:
+    """List a job for each target. `runner` replaces every platform's own, and `combined` are built with --combine."""
+    if runner is not None and (not runner.strip() or not runner.isprintable()):
+        raise UsageError("--runner needs a runner's label.", "Leave it out for GitHub's hosted runners.")
+    return Matrix(
+        [
+            MatrixJob(
+                session=f"build-{target.name}",
+                runner=runner or target.platform.ci_runner,
+                target=target.name,
+                cuda=uses_cuda(target),
+                combine=target in combined,
+            )
+            for target in dict.fromkeys(targets)
+        ]
+    )
 
 
 def default_targets() -> list[Target]:

@@ -1,11 +1,13 @@
 """Chooses the CUDA stack that a machine needs, and says why the others do not fit."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from multiep.model import registry
 from multiep.model.pins import StackPin
+from multiep.model.results import Result, Unprinted
 from multiep.model.target import CPU, Target
 from multiep.nvidia import support
 from multiep.nvidia.gpus import gpu_title
@@ -27,57 +29,38 @@ class Question:
     ort_version: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class StackChoice:
-    question: Question
-    stack: str | None
-    reasons: Sequence[str]
-    uses: Mapping[str, str] = field(default_factory=dict)
-    ort_pins: Mapping[str, list[str]] = field(default_factory=dict)
-    tensorrt_files: Sequence[str] = ()
+class StackChoice(Result, frozen=True, kw_only=True):
+    """`pins` has the stack's versions by kind, and `ort` the ONNX Runtime pins for `bundle` and for `build`."""
+
+    ok: bool
+    stack: str | None = None
+    stack_without_tensorrt: str | None = None
     obstacles: Sequence[str] = ()  # the codes of the errors that `inspect` gives for this stack on this machine
-    without_tensorrt: "StackChoice | None" = None  # where that is another answer
-
-    @property
-    def ok(self) -> bool:
-        return self.stack is not None
-
-    @property
-    def fallback(self) -> str | None:
-        return None if self.stack else "dml" if self.question.os == "windows" else CPU
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "ok": self.ok,
-            "stack": self.stack,
-            "stack_without_tensorrt": (self.without_tensorrt or self).stack,
-            "obstacles": list(self.obstacles),
-            "fallback": self.fallback,
-            "gpus": [str(sm) for sm in self.question.machine.gpus],
-            "driver": self.question.machine.driver,
-            "tensorrt_files": list(self.tensorrt_files),
-            "reasons": list(self.reasons),
-            "pins": dict(self.uses),
-            "ort": dict(self.ort_pins),
-        }
+    fallback: str | None = None
+    gpus: Sequence[str]
+    driver: str | None
+    tensorrt_files: Sequence[str] = ()
+    reasons: Sequence[str]
+    pins: Mapping[str, str] = {}
+    ort: Mapping[str, list[str]] = {}
+    without_tensorrt: Unprinted["StackChoice | None"] = None  # where that is another answer
 
     def to_text(self) -> str:
         other = self.without_tensorrt
         heads = [self._headline()]
         if other:
             heads = [f"Without TensorRT (--eps cuda), {other._headline()}", f"With TensorRT, {self._headline()}"]
-        lists = {f"ORT pins for `{command}`": names or ["none"] for command, names in self.ort_pins.items()}
+        lists = {f"ORT pins for `{command}`": names or ["none"] for command, names in self.ort.items()}
         lists |= {"TensorRT files": list(self.tensorrt_files)} if self.tensorrt_files else {}
         if other:
-            lists["ORT pins for `bundle` without TensorRT"] = other.ort_pins["bundle"] or ["none"]
+            lists["ORT pins for `bundle` without TensorRT"] = other.ort["bundle"] or ["none"]
         lines = [f"{title}: {', '.join(names)}" for title, names in lists.items()]
         return "\n".join([*heads, *(f"  {reason}" for reason in self.reasons), *lines])
 
     def _headline(self) -> str:
         if self.stack is None:
             return "no stack fits." if self.without_tensorrt else f"No CUDA stack fits. Use {self.fallback}."
-        versions = ", ".join(f"{kind} {version}" for kind, version in self.uses.items())
+        versions = ", ".join(f"{kind} {version}" for kind, version in self.pins.items())
         return f"{self.stack}: {versions}{' (not all of it runs here)' if self.obstacles else ''}"
 
 
@@ -87,7 +70,7 @@ def choose_stack(question: Question, pins: PinStore, override: str | None = None
         return choice
     other = _choose(replace(question, tensorrt=False), pins, None)
     is_better = other.stack != choice.stack or (choice.obstacles and not other.obstacles)
-    return replace(choice, without_tensorrt=other) if is_better else choice
+    return structs.replace(choice, stack_without_tensorrt=other.stack, without_tensorrt=other) if is_better else choice
 
 
 def _choose(question: Question, pins: PinStore, override: str | None) -> StackChoice:
@@ -106,8 +89,10 @@ def _choose(question: Question, pins: PinStore, override: str | None) -> StackCh
         if name is None:
             name, gpus = _for_the_newest(stacks, question)
         reasons += _explanation(name, gpus, stacks, objections, question)
+    asked = [str(sm) for sm in machine.gpus]
     if name is None:
-        return StackChoice(question=question, stack=None, reasons=reasons)
+        fallback = "dml" if question.os == "windows" else CPU
+        return StackChoice(ok=False, fallback=fallback, gpus=asked, driver=machine.driver, reasons=reasons)
 
     uses = {kind: version for kind, version in stacks[name].uses.items() if question.tensorrt or kind != TENSORRT}
     supported = support.gpu_range(TENSORRT, uses.get(TENSORRT, ""))
@@ -118,11 +103,14 @@ def _choose(question: Question, pins: PinStore, override: str | None) -> StackCh
     ort_pins, on_ort = _ort_pins(name, replace(question, machine=replace(machine, gpus=gpus)), pins)
     obstacles = {kind: _obstacles(machine, stacks[name], kind, question.os) for kind in uses}
     return StackChoice(
-        question=question,
+        ok=True,
         stack=name,
+        stack_without_tensorrt=name,
+        gpus=asked,
+        driver=machine.driver,
         reasons=[*reasons, *(() if override else _caveats(obstacles, uses, gpus, pins)), *remarks, *on_ort],
-        uses=uses,
-        ort_pins=ort_pins,
+        pins=uses,
+        ort=ort_pins,
         tensorrt_files=files,
         obstacles=sorted({obstacle.code for found in obstacles.values() for obstacle in found}),
     )

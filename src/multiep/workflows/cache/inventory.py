@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from multiep.model.results import Printed, Result
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.util.locks import LOCKS, lock_file, stamp_of
@@ -49,37 +49,49 @@ class Entry:
     last_used: float
 
 
+class SizedPath(Printed, frozen=True):
+    path: str  # from the cache's root
+    size: int
+
+
 @dataclass(frozen=True)
 class Inventory:
-    root: Path
     entries: Sequence[Entry]
-    unknown: dict[Path, int]  # with their sizes
-
-    def size_of(self, area: str) -> int:
-        return sum(entry.size for entry in self.entries if entry.area == area)
+    unknown: Sequence[SizedPath]
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.entries)
 
-    def to_json(self) -> dict[str, Any]:
-        areas = [
-            {"name": area, "size": self.size_of(area), "entries": sum(entry.area == area for entry in self.entries)}
-            for area in AREAS
-        ]
-        unknown = [{"path": self.label(path), "size": size} for path, size in self.unknown.items()]
-        return {"schema": 1, "root": str(self.root), "size": self.size, "areas": areas, "unknown": unknown}
+
+class CacheArea(Printed, frozen=True):
+    name: str
+    size: int
+    entries: int
+
+
+class CacheSizes(Result, frozen=True):
+    """Sizes are in bytes. `unknown` lists what multiep did not put there."""
+
+    root: Path
+    size: int
+    areas: Sequence[CacheArea]
+    unknown: Sequence[SizedPath]
 
     def to_text(self) -> str:
-        lines = [str(self.root), *(row(self.size_of(area), f"{area:<11} {what}") for area, what in AREAS.items())]
+        lines = [str(self.root), *(row(area.size, f"{area.name:<11} {AREAS[area.name]}") for area in self.areas)]
         lines.append(row(self.size, "in all"))
         if self.unknown:
             lines += ["Not known to be multiep's, so never pruned:"]
-            lines += [row(size, self.label(path)) for path, size in self.unknown.items()]
+            lines += [row(item.size, item.path) for item in self.unknown]
         return "\n".join(lines)
 
-    def label(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+
+def measure(root: Path) -> CacheSizes:
+    found = inventory(root)
+    sizes = {area: [entry.size for entry in found.entries if entry.area == area] for area in AREAS}
+    areas = [CacheArea(area, sum(each), len(each)) for area, each in sizes.items()]
+    return CacheSizes(root, found.size, areas, found.unknown)
 
 
 def row(size: int, text: str) -> str:
@@ -95,8 +107,10 @@ def inventory(root: Path) -> Inventory:
         raise UsageError(f"The cache {root} is not a folder.", "Correct MULTIEP_CACHE.")
     tops = (path for path in _listing(root) if not _LOCK_FILE.fullmatch(path.name) and not _is_scratch(path))
     found = [item for path in tops for item in _area(root, path)]
-    unknown = {item: _measured([item])[0] for item in found if isinstance(item, Path)}
-    return Inventory(root, [item for item in found if isinstance(item, Entry)], unknown)
+    unknown = [
+        SizedPath(item.relative_to(root).as_posix(), _measured([item])[0]) for item in found if isinstance(item, Path)
+    ]
+    return Inventory([item for item in found if isinstance(item, Entry)], unknown)
 
 
 def last_use(root: Path, guards: Sequence[Path]) -> float:

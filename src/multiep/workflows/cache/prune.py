@@ -4,57 +4,45 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from multiep.model.results import Printed, Result
 from multiep.util.errors import UsageError
 from multiep.util.files import remove, rename
 from multiep.util.locks import in_use, locked_if_free, stamp_of
 from multiep.util.scratch import remove_abandoned
-from multiep.workflows.cache.inventory import AREAS, CCACHE, KEPT, Entry, Inventory, amount, inventory, last_use, row
+from multiep.workflows.cache.inventory import AREAS, CCACHE, KEPT, Entry, SizedPath, amount, inventory, last_use, row
 
 _PRUNABLE = [area for area in AREAS if area not in KEPT] + ["scratch"]  # every prune removes abandoned scratch
 
 
-@dataclass(frozen=True)
-class Pruned:
-    before: Inventory
-    removed: Sequence[Entry]
-    busy: Sequence[Entry]
+class CacheEntry(Printed, frozen=True):
+    area: str
+    path: str  # from the cache's root
+    size: int
+
+
+class Pruned(Result, frozen=True):
+    """Sizes are in bytes, and `size` is what remains. `in_use` lists what a running command kept."""
+
+    root: Path
+    size: int
+    unknown: Sequence[SizedPath]
     dry_run: bool
+    freed: int
+    removed: Sequence[CacheEntry]
+    in_use: Sequence[CacheEntry]
     scratch: Sequence[Path]  # the folders that killed runs had left, in the cache or outside it
 
-    @property
-    def freed(self) -> int:
-        return sum(entry.size for entry in self.removed)
-
-    def to_json(self) -> dict[str, Any]:
-        def listed(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-            return [{"area": item.area, "path": self.before.label(item.path), "size": item.size} for item in entries]
-
-        return {
-            **{key: value for key, value in self.before.to_json().items() if key != "areas"},
-            "size": self.before.size - self.freed,
-            "dry_run": self.dry_run,
-            "freed": self.freed,
-            "removed": listed(self.removed),
-            "in_use": listed(self.busy),
-            "scratch": list(map(str, self.scratch)),
-        }
-
     def to_text(self) -> str:
-        lines = [row(entry.size, self.before.label(entry.path)) for entry in self.removed]
-        lines += [row(entry.size, f"{self.before.label(entry.path)} stays: it is in use") for entry in self.busy]
-        lines += [
-            row(size, f"{self.before.label(path)} stays: it is not known to be multiep's")
-            for path, size in self.before.unknown.items()
-        ]
+        lines = [row(entry.size, entry.path) for entry in self.removed]
+        lines += [row(entry.size, f"{entry.path} stays: it is in use") for entry in self.in_use]
+        lines += [row(item.size, f"{item.path} stays: it is not known to be multiep's") for item in self.unknown]
         lines += [
             f"{'Would remove' if self.dry_run else 'Removed'} {path}, left by a killed run" for path in self.scratch
         ]
-        verb, left = "Would free" if self.dry_run else "Freed", amount(self.before.size - self.freed)
-        return "\n".join([*lines, f"{verb} {amount(self.freed)}, which leaves {left} in {self.before.root}"])
+        verb = "Would free" if self.dry_run else "Freed"
+        return "\n".join([*lines, f"{verb} {amount(self.freed)}, which leaves {amount(self.size)} in {self.root}"])
 
 
 def prune(
@@ -71,21 +59,23 @@ def prune(
     chosen = areas or [area for area in _PRUNABLE if area != CCACHE]
     entries = sorted((entry for entry in before.entries if entry.area in chosen), key=lambda item: item.last_used)
     left = sum(entry.size for entry in entries)
-    removed: list[Entry] = []
-    busy: list[Entry] = []
+    removed: list[CacheEntry] = []
+    busy: list[CacheEntry] = []
     for entry in entries:
         is_old = older_than is not None and started - entry.last_used >= older_than
         is_over = max_size is not None and left > max_size
         if not (is_old or is_over or (older_than is None and max_size is None)):
             continue
+        listed = CacheEntry(entry.area, entry.path.relative_to(root).as_posix(), entry.size)
         if _remove_if_unused(root, entry, dry_run=dry_run):
-            removed.append(entry)
+            removed.append(listed)
             left -= entry.size
         else:
-            busy.append(entry)
+            busy.append(listed)
     parents = dict.fromkeys((root, Path(tempfile.gettempdir())))
     scratch = [folder for parent in parents for folder in remove_abandoned(parent, dry_run=dry_run)]
-    return Pruned(before, removed, busy, dry_run, scratch)
+    freed = sum(entry.size for entry in removed)
+    return Pruned(root, before.size - freed, before.unknown, dry_run, freed, removed, busy, scratch)
 
 
 def _check(areas: Sequence[str], *, has_limit: bool) -> None:

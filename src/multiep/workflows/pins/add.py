@@ -3,7 +3,6 @@
 import re
 import tomllib
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from multiep.acquire import gitsource, tree_facts
 from multiep.acquire.cache import Cache
 from multiep.model.options.build import BuildOptions
 from multiep.model.pins import ArchiveSource, GitSource, OrtPin
+from multiep.model.results import Result, Unprinted
 from multiep.pins.store import ORT, PinStore
 from multiep.plan.sources import is_commit, source_tree
 from multiep.util import console
@@ -22,7 +22,7 @@ from multiep.util.paths import absolute
 from multiep.util.scratch import scratch_folder
 from multiep.util.unpack import unpack
 from multiep.util.versions import numbers
-from multiep.workflows.pins.drift import Drift, Facts, concerns, facts_of
+from multiep.workflows.pins.drift import ChangedDependency, ChangedFlags, ChangedValue, Drift, Facts, concerns, facts_of
 from multiep.workflows.pins.folder import require_free_name, write_pin
 from multiep.workspace import Workspace
 
@@ -31,23 +31,33 @@ _OWN_KEYS = ("schema", "version", "source", "uses", "ships", "overrides")
 _NEVER_TAKEN = ("published", "combinations", "build-pairs", "speed")
 
 
-@dataclass(frozen=True)
-class AddedPin:
+class AddedPin(Result, frozen=True, kw_only=True):
+    """The new pin, and how its source differs from that of the pin `like`, if that could be `compared`.
+
+    Each SDK whose version the source states has a key like `version` too, under its kind of pin.
+    """
+
     name: str
     path: Path
     commit: str
     like: str
-    drift: Drift
+    compared: bool
+    version: ChangedValue
+    api: ChangedValue
+    cmake: ChangedValue
+    flags: ChangedFlags
+    dependencies: list[ChangedDependency]
     concerns: list[str]
     notes: list[str]
+    drift: Unprinted[Drift]
 
     def to_json(self) -> dict[str, Any]:
-        own = {"name": self.name, "path": str(self.path), "commit": self.commit, "like": self.like}
-        return {"schema": 1, **own, **self.drift.to_json(), "concerns": self.concerns, "notes": self.notes}
+        # The declarations say which SDKs there are, so those keys cannot be fields.
+        return super().to_json() | {kind: self.drift.change(kind).to_json() for kind in tree_facts.stated_sdks()}
 
     def to_text(self) -> str:
         sections = {
-            f"Against {self.like}" if self.drift.old else "The source": list(self.drift.lines()),
+            f"Against {self.like}" if self.compared else "The source": list(self.drift.lines()),
             "Needs attention": self.concerns or ["Nothing: build.py takes every flag that the plans pass."],
             "Notes": self.notes,
         }
@@ -91,7 +101,21 @@ def add_pin(ref: str, workspace: Workspace, *, repo: str | None, name: str | Non
     found = list(concerns(msgspec.convert(table, OrtPin), drift))
 
     path = write_pin(name, f"{ref}, with the settings of {base}.", table, workspace)
-    return AddedPin(name, path, commit, base, drift, found, notes)
+    return AddedPin(
+        name=name,
+        path=path,
+        commit=commit,
+        like=base,
+        compared=old is not None,
+        version=drift.change("version"),
+        api=drift.change("api"),
+        cmake=drift.change("cmake"),
+        flags=drift.flags,
+        dependencies=drift.dependencies,
+        concerns=found,
+        notes=notes,
+        drift=drift,
+    )
 
 
 def _repo_of(name: str, pins: PinStore) -> str:

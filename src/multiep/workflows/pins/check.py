@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any
 
 from multiep.acquire.cache import Cache
 from multiep.model.pins import ComponentPin, Download, GitSource, OrtPin
+from multiep.model.results import Result
 from multiep.pins.store import ORT, Pin, PinStore, downloads_in, tables_in
 from multiep.util import console
 from multiep.util.errors import MultiepError, ToolError, UsageError
@@ -29,21 +29,16 @@ class PinProblem:
     fix: str
 
 
-@dataclass(frozen=True)
-class PinCheck:
+class PinCheck(Result, frozen=True):
+    """`pins` and `files` count what was checked, and `cached` the files that were hashed in the cache."""
+
+    ok: bool
     pins: int
     files: int
     cached: int
     online: bool
     problems: list[PinProblem]
     newer: list[NewerRelease]
-
-    @property
-    def ok(self) -> bool:
-        return all(problem.state != "wrong" for problem in self.problems)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, "ok": self.ok, **asdict(self)}
 
     def to_text(self) -> str:
         wrong = [problem for problem in self.problems if problem.state == "wrong"]
@@ -107,7 +102,8 @@ def check_pins(only: str | None, workspace: Workspace) -> PinCheck:
     problems = dict.fromkeys(PinProblem(label, **asdict(verdict)) for label, verdict in verdicts if verdict)
     distinct = {kept.path_of(file) for _, file in files}
     cached = sum(path.is_file() for path in distinct)
-    return PinCheck(len(names), len(distinct), cached, not offline, sorted(problems, key=attrgetter("pin")), newer)
+    ok = all(problem.state != "wrong" for problem in problems)
+    return PinCheck(ok, len(names), len(distinct), cached, not offline, sorted(problems, key=attrgetter("pin")), newer)
 
 
 def _chosen(store: PinStore, only: str | None) -> list[str]:

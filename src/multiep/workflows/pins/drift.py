@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from multiep.acquire import tree_facts
 from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.pins import OrtPin
+from multiep.model.results import Printed
 from multiep.model.target import sample_targets
 from multiep.plan.build import plan_build
 from multiep.util.errors import UsageError, closest
@@ -34,7 +34,7 @@ class Facts:
     cmake: str | None
     sdks: Mapping[str, str]
 
-    def stated(self, key: str) -> object:
+    def stated(self, key: str) -> str | int | None:
         return getattr(self, key) if key in _TITLES else self.sdks.get(key)
 
 
@@ -56,49 +56,64 @@ def facts_of(tree: Path, subject: str) -> Facts:
         raise UsageError(error.message.replace(str(tree), subject), error.fix) from error
 
 
+class ChangedValue(Printed, frozen=True):
+    old: str | int | None
+    new: str | int | None
+
+
+class ChangedFlags(Printed, frozen=True):
+    added: list[str]
+    removed: list[str]
+
+
+class ChangedDependency(Printed, frozen=True):
+    name: str
+    old: tree_facts.Dep | None
+    new: tree_facts.Dep | None
+
+    def __str__(self) -> str:
+        old, new = self.old, self.new
+        if not old or not new:
+            return f"added, {new.url}" if new else "removed"
+        if old.url == new.url:
+            return f"the same address with another hash, {new.sha1}"
+        parts = (without_password(row.url).rpartition("/") for row in (old, new))
+        (old_folder, _, old_file), (new_folder, _, new_file) = parts
+        return f"{old_file} -> {new_file if old_folder == new_folder else new.url}"
+
+
 @dataclass(frozen=True)
 class Drift:
     old: Facts | None  # None where the earlier tree could not be had
     new: Facts
 
-    def to_json(self) -> dict[str, Any]:
-        old, new = self.old or self.new, self.new
-        names = sorted({*old.dependencies, *new.dependencies})
-        rows = [(name, old.dependencies.get(name), new.dependencies.get(name)) for name in names]
-        return {
-            "compared": self.old is not None,
-            **{key: {"old": self.old and self.old.stated(key), "new": new.stated(key)} for key in _titles()},
-            "flags": {"added": sorted(new.flags - old.flags), "removed": sorted(old.flags - new.flags)},
-            "dependencies": [
-                {"name": name, "old": before and asdict(before), "new": after and asdict(after)}
-                for name, before, after in rows
-                if before != after
-            ],
-        }
+    def change(self, key: str) -> ChangedValue:
+        """Compare a version that the source states: its own, its API's, CMake's, or an SDK's by its kind of pin."""
+        return ChangedValue(self.old.stated(key) if self.old else None, self.new.stated(key))
+
+    @property
+    def flags(self) -> ChangedFlags:
+        old, new = (self.old or self.new).flags, self.new.flags
+        return ChangedFlags(sorted(new - old), sorted(old - new))
+
+    @property
+    def dependencies(self) -> list[ChangedDependency]:
+        old, new = (self.old or self.new).dependencies, self.new.dependencies
+        rows = (ChangedDependency(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
+        return [row for row in rows if row.old != row.new]
 
     def lines(self) -> Iterator[str]:
-        data = self.to_json()
         for key, title in _titles().items():
-            old, new = (data[key][side] or "not stated" for side in ("old", "new"))
+            value = self.change(key)
+            old, new = value.old or "not stated", value.new or "not stated"
             before = "" if self.old is None or old == new else f"{old} -> "
             yield f"{title}: {before}{new}"
         if self.old is None:
             return
-        for change, flags in data["flags"].items():
-            yield f"Flags {change}: {' '.join(flags) or 'none'}"
-        yield "Dependencies:" + ("" if data["dependencies"] else " the same")
-        for row in data["dependencies"]:
-            yield f"  {row['name']}: {_change(row['old'], row['new'])}"
-
-
-def _change(old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> str:
-    if not old or not new:
-        return f"added, {new['url']}" if new else "removed"
-    if old["url"] == new["url"]:
-        return f"the same address with another hash, {new['sha1']}"
-    parts = (without_password(row["url"]).rpartition("/") for row in (old, new))
-    (old_folder, _, old_file), (new_folder, _, new_file) = parts
-    return f"{old_file} -> {new_file if old_folder == new_folder else new['url']}"
+        yield f"Flags added: {' '.join(self.flags.added) or 'none'}"
+        yield f"Flags removed: {' '.join(self.flags.removed) or 'none'}"
+        yield "Dependencies:" + ("" if self.dependencies else " the same")
+        yield from (f"  {row.name}: {row}" for row in self.dependencies)
 
 
 def concerns(pin: OrtPin, drift: Drift) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """`pins list` and `pins fetch` show the pins and download their files."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from multiep.model.pins import ArchiveSource, Download, GitSource
+from multiep.model.results import Printed, Result
 from multiep.model.target import parse_target
 from multiep.pins.store import ORT, STACK, PinStore
 from multiep.util.errors import UsageError
@@ -13,23 +12,20 @@ from multiep.workspace import Workspace
 _HASH_NOTES = {"quoted": "has hashes that are not checked against a download", "none": "has files with no hash"}
 
 
-@dataclass(frozen=True)
-class PinList:
-    notes: dict[str, list[str]]  # by KIND/NAME
+class ListedPin(Printed, frozen=True):
+    name: str  # KIND/NAME
+    notes: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, "pins": [{"name": name, "notes": notes} for name, notes in self.notes.items()]}
+
+class PinList(Result, frozen=True):
+    pins: list[ListedPin]
 
     def to_text(self) -> str:
-        return "\n".join(f"{name:<22} {'; '.join(notes)}".rstrip() for name, notes in self.notes.items())
+        return "\n".join(f"{pin.name:<22} {'; '.join(pin.notes)}".rstrip() for pin in self.pins)
 
 
-@dataclass(frozen=True)
-class Fetched:
+class Fetched(Result, frozen=True):
     files: list[Path]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, "files": list(map(str, self.files))}
 
     def to_text(self) -> str:
         return "\n".join(map(str, self.files))
@@ -38,7 +34,9 @@ class Fetched:
 def list_pins(pins: PinStore) -> PinList:
     """List every pin. Reading them validates them too."""
     kinds = sorted(pins.kinds(), key=lambda kind: kind != ORT)
-    return PinList({f"{kind}/{name}": _notes(pins, kind, name) for kind in kinds for name in pins.names(kind)})
+    return PinList(
+        [ListedPin(f"{kind}/{name}", _notes(pins, kind, name)) for kind in kinds for name in pins.names(kind)]
+    )
 
 
 def fetch_pin(pin: str, platform: str | None, workspace: Workspace) -> Fetched:

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from multiep.acquire import registries
 from multiep.model import registry
 from multiep.model.pins import Combination, Download, GitSource, OrtPin, Published, UsesOtherPins
+from multiep.model.results import Printed, Result
 from multiep.pins.store import LATEST, ORT, STACK, PinStore
 from multiep.util import console
 from multiep.util.errors import UsageError
@@ -22,38 +23,49 @@ from multiep.workflows.pins.served import choose_release, releases_served
 from multiep.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class AddedRelease:
+class PinnedGpuCode(Printed, frozen=True):
+    sass: Sequence[str]
+    ptx: Sequence[str]
+    ptx_isa: str | None
+
+
+class PinnedPackage(Printed, frozen=True):
+    platform: str
+    eps: Sequence[str]
+    folder: str
+    download: Download
+    notices: str | None
+    carries: Sequence[str]
+    commit: str | None
+    gpu_code: PinnedGpuCode | None
+
+    @classmethod
+    def of(cls, package: Published) -> "PinnedPackage":
+        """A pin's own types cannot be printed, as their keys have dashes."""
+        code = PinnedGpuCode(**asdict(package.gpu_code)) if package.gpu_code else None
+        values: dict[str, Any] = asdict(package) | {"gpu_code": code}
+        return cls(**values)
+
+
+class AddedRelease(Result, frozen=True):
+    """The new pin of `pins add --published`. `runtimes` has the vendor releases that its providers ask for."""
+
     name: str
     path: Path
     like: str
-    pin: OrtPin
-    runtimes: Mapping[str, str]  # as read from the providers
+    release: str
+    uses: Mapping[str, str]
+    ships: Mapping[str, str]
+    combinations: Sequence[Combination]
+    packages: Sequence[PinnedPackage]
+    runtimes: Mapping[str, str]
     concerns: list[str]
     notes: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        pin = msgspec.to_builtins(self.pin)
-        packages = [{key.replace("-", "_"): value for key, value in package.items()} for package in pin["published"]]
-        for code in filter(None, (package["gpu_code"] for package in packages)):
-            code["ptx_isa"] = code.pop("ptx-isa")
-        return {
-            "schema": 1,
-            "name": self.name,
-            "path": str(self.path),
-            "like": self.like,
-            **{key: pin[key] for key in ("uses", "ships", "combinations")},
-            "release": self.pin.version,
-            "packages": packages,
-            "runtimes": dict(self.runtimes),
-            "concerns": self.concerns,
-            "notes": self.notes,
-        }
-
     def to_text(self) -> str:
-        pairs = [f"{pair.platform}: {pair.core} with {pair.providers}" for pair in self.pin.combinations]
+        pairs = [f"{pair.platform}: {pair.core} with {pair.providers}" for pair in self.combinations]
         sections = {
-            "Packages": [_describe(package) for package in self.pin.published],
+            "Packages": [_describe(package) for package in self.packages],
             "The providers ask for": [f"{kind} {release}" for kind, release in self.runtimes.items()],
             "Pairs for --combine": pairs,
             "Needs attention": self.concerns,
@@ -63,7 +75,7 @@ class AddedRelease:
         return "\n\n".join([f"Wrote {self.path}\nUse it with --ort {self.name}", *blocks])
 
 
-def _describe(package: Published) -> str:
+def _describe(package: PinnedPackage) -> str:
     code = package.gpu_code
     gpus = f"; SM {', '.join(code.sass) or 'none'}; PTX {', '.join(code.ptx) or 'none'}" if code else ""
     return f"{package.platform:<12} {', '.join(package.eps) or 'cpu'}: {package.download.file_name}{gpus}"
@@ -107,7 +119,10 @@ def add_published(version: str, workspace: Workspace, *, name: str | None, like:
     if copied := [kind for kind in uses if kind not in runtimes]:
         notes.append(f"The binaries do not state these, so they are those of {like}: {', '.join(copied)}.")
     path = write_pin(name, f"Made by `multiep pins add {version} --published`.", _as_table(pin), workspace)
-    return AddedRelease(name, path, like, pin, runtimes, concerns, notes)
+    pinned = [PinnedPackage.of(package) for package in pin.published]
+    return AddedRelease(
+        name, path, like, version, pin.uses, pin.ships, pin.combinations, pinned, runtimes, concerns, notes
+    )
 
 
 def _read_all(

@@ -5,10 +5,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from multiep.model.declarations import Platform
 from multiep.model.host import Host
+from multiep.model.results import Result
 from multiep.plugin.library import read_plugin
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError, UsageError
@@ -35,12 +35,11 @@ _LINK_FLAGS = {
 }
 
 
-@dataclass(frozen=True)
-class Built:
-    libraries: Mapping[str, Path]  # by platform
+class Built(Result, frozen=True):
+    """`libraries` has the library's path for each platform."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, "ok": True, "libraries": {name: str(path) for name, path in self.libraries.items()}}
+    libraries: Mapping[str, Path]
+    ok: bool = True
 
     def to_text(self) -> str:
         return "\n".join(map(str, self.libraries.values()))

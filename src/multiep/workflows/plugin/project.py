@@ -2,12 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
+from multiep.model.results import Result
 from multiep.smoke.model import MUL
 from multiep.util.errors import UsageError
 from multiep.util.files import check_output, rename, walk_files
@@ -26,13 +26,10 @@ class Project(Table, frozen=True):
     link_flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Created:
+class Created(Result, frozen=True, kw_only=True):
+    ok: bool = True
     folder: Path
     ep_name: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, "ok": True, "folder": str(self.folder), "ep_name": self.ep_name}
 
     def to_text(self) -> str:
         return f"Made {self.ep_name} in {self.folder}\nIn that folder, go on with: multiep plugin build"
@@ -65,4 +62,4 @@ def create_project(name: str, parent: Path) -> Created:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
         rename(scratch / given, folder)
-    return Created(folder, ep_name)
+    return Created(folder=folder, ep_name=ep_name)
