@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from multiep.cli.command import Command, Options
-from multiep.cli.commands import COMMANDS
+from multiep.cli.commands import COMMANDS, Command, Options
 from multiep.cli.parser import COMMON, help_of
 from multiep.model.options.flag import Flag
 
@@ -48,7 +47,7 @@ def _synopsis(name: str, command: Command) -> str:
 
 
 def _own_flags(name: str, command: Command) -> Iterator[str]:
-    flags, of_build = [flag for flag in command.flags if flag.help], commands()["build"].flags
+    flags, of_build = command.flags, commands()["build"].flags
     if name != "build" and set(of_build) <= set(flags):
         yield "It takes the arguments in the table of [build](#build)."
         flags = [flag for flag in flags if flag not in of_build]

@@ -101,7 +101,7 @@ def test_a_model_is_split_compared_and_timed(cli, mul, chain):
 
 @network
 def test_options_reach_their_own_ep_in_perf_tests_spelling(cli, mul, chain):
-    libraries = ("--plugin_ep_libs", f"mul|{mul} other|{variant('other')}", "--no-compare", "--json", "-I")
+    libraries = ("--plugin_ep_libs", f"mul|{mul} other|{variant('other')}", "--no-compare", "--json")
     words = ("--plugin_eps", f"OtherExecutionProvider;{CPU};{MUL}", "--plugin_ep_options", "node_limit|1 a|b;;c|d")
     data = cli("plugin", "run", chain, *libraries, *words).json
     assert [each["options"] for each in data["selected"]] == [{"node_limit": "1", "a": "b"}, {}, {"c": "d"}]

@@ -220,7 +220,7 @@ def test_an_interruption_leaves_no_half_folder_under_its_name(cli, monkeypatch):
         (["prune", "--area", "first-seen"], "is never pruned"),
         (["prune", "--area", "../sdks"], "Choose from: downloads"),
         (["prune", "--area", "", "--max-size", "0"], "not an area"),
-        (["--max-size", "0"], "are for `cache prune`"),
+        (["--max-size", "0"], "multiep cache prune --max-size"),
     ],
 )
 def test_bad_requests(cli, words, says):

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from multiep import api
-from multiep.cli.command import Group
-from multiep.cli.commands import COMMANDS
+from multiep.cli.commands import COMMANDS, Group
 from multiep.cli.parser import parse
 from multiep.model.options.flag import flags_of
 from multiep.model.settings import load_settings
@@ -27,7 +26,7 @@ def shortest_line(name):
 
 @pytest.mark.parametrize("name", LEAVES)
 def test_every_flag_is_an_argument_of_the_api(name):
-    handled_by_the_command = {"tree", "libraries", "list_ep_devices", "i", *(["offline"] * (name == "pins list"))}
+    handled_by_the_command = {"tree", "libraries", "list_ep_devices"}
     given = {flag.dest for flag in LEAVES[name].flags} | {options.keyword for options in LEAVES[name].options}
     assert given - handled_by_the_command <= set(inspect.signature(getattr(api, name.replace(" ", "_"))).parameters)
 
@@ -95,10 +94,8 @@ def test_repeats_of_format_add_up(name):
     ("line", "values"),
     [
         ("pins check --offline ort/1.26.0", {"pin": "ort/1.26.0", "offline": True}),
-        ("pins --offline check ort/1.26.0", {"pin": "ort/1.26.0", "offline": True}),
         ("pins fetch --platform win-x64 a/1", {"pin": "a/1", "platform": "win-x64"}),
-        ("pins --name check add v1", {"ref": "v1", "name": "check"}),
-        ("cache --area a prune --area b,c", {"areas": ["a", "b", "c"]}),
+        ("cache prune --area a --area b,c", {"areas": ["a", "b", "c"]}),
         ("package a --target x b --target y", {"folders": ["a", "b"], "targets": ["x", "y"]}),
         ("matrix a --runner big b", {"targets": ["a", "b"], "runner": "big"}),
         ("inspect --tree -- -odd", {"path": "-odd", "tree": True}),

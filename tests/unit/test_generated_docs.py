@@ -14,9 +14,7 @@ def test_the_flag_reference_is_current():
 
 
 def test_help_texts_are_sentences():
-    texts = [
-        flag.help_text for command in flag_reference.commands().values() for flag in command.all_flags if flag.help
-    ]
+    texts = [flag.help_text for command in flag_reference.commands().values() for flag in command.all_flags]
     assert [text for text in texts if not (text[0].isupper() and text.endswith("."))] == []
 
 

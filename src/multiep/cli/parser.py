@@ -1,14 +1,14 @@
 """Makes the argument parser from the commands' declarations, and turns a command line into a call."""
 
 import logging
-from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from multiep import __version__
-from multiep.cli.command import Command, Group, Result
-from multiep.cli.commands import COMMANDS
+from multiep.cli.commands import COMMANDS, Command, Group, Printable
 from multiep.model.options.flag import Flag
 from multiep.util.errors import UsageError, closest
 
@@ -18,7 +18,6 @@ COMMON = (
     Flag("-v/--verbose", "Also print the programs run, the files read and what came from the cache."),
     Flag("--debug", "Print a traceback on failure."),
 )
-_EARLY = "early "  # marks the value of a flag that stood before its action, as in `pins --offline check`
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Invocation:
     json: bool
     log_level: int
 
-    def run(self) -> Result:
+    def run(self) -> Printable:
         def given(flags: Iterable[Flag]) -> dict[str, Any]:
             return {flag.dest: self.values[flag.dest] for flag in flags if flag.dest in self.values}
 
@@ -60,15 +59,12 @@ def parse(words: Sequence[str]) -> Invocation:
     first = COMMANDS.get(name)
     if "--" in words and isinstance(first, Command) and (rest := _rest_flag(first)):
         words, passed_on = words[: words.index("--")], {rest.dest: tuple(words[words.index("--") + 1 :])}
+    if isinstance(first, Group):
+        _require_action_first(name, first, words)
     namespace, unknown = make_parser(name).parse_known_args(words)
     given, command = vars(namespace), COMMANDS[name]
     if isinstance(command, Group):
         action: str = namespace.action or command.default
-        taken = {flag.dest for flag in command.actions[action].all_flags}
-        for other, sibling in command.actions.items():
-            for flag in (flag for flag in sibling.all_flags if _EARLY + flag.dest in given and flag.dest not in taken):
-                fix = f"Flags such as that are for `{name} {other}`."
-                raise UsageError(f"`{name} {action}` does not take {flag.names[-1]}.", fix)
         name, command = f"{name} {action}", command.actions[action]
     if unknown:
         known = [spelling for flag in (*command.all_flags, *COMMON) for spelling in flag.names]
@@ -78,7 +74,7 @@ def parse(words: Sequence[str]) -> Invocation:
     if "quiet" in given and "verbose" in given:
         raise UsageError("-q and -v contradict each other.", "Leave one of them out.")
     level = logging.WARNING if "quiet" in given else logging.DEBUG if "verbose" in given else logging.INFO
-    return Invocation(name, command, _values(command, namespace) | passed_on, "json" in given, level)
+    return Invocation(name, command, _values(command, given) | passed_on, "json" in given, level)
 
 
 def make_parser(only: str | None = None) -> ArgumentParser:
@@ -99,8 +95,6 @@ def help_of(flag: Flag) -> str:
 def _add_command(choices: Any, name: str, command: Command | Group) -> None:
     parser = choices.add_parser(name, help=command.summary, description=command.summary, allow_abbrev=False)
     if isinstance(command, Group):
-        for flag in _early_flags(command):
-            _add_flags(parser, [flag.but("", keyword=_EARLY + flag.dest)])
         actions = parser.add_subparsers(dest="action", required=not command.default, metavar="ACTION")
         for action_name, action in command.actions.items():
             _add_command(actions, action_name, action)
@@ -115,7 +109,7 @@ def _add_command(choices: Any, name: str, command: Command | Group) -> None:
 
 def _add_flags(parser: Any, flags: Iterable[Flag]) -> None:
     for flag in flags:
-        shared = {"default": SUPPRESS, "help": help_of(flag).replace("%", "%%") if flag.help else SUPPRESS}
+        shared = {"default": SUPPRESS, "help": help_of(flag).replace("%", "%%")}
         first, metavar = flag.names[0], flag.usage.partition(" ")[2]
         if not first.startswith("-"):
             count = {(True, True): "*", (True, False): "?", (False, True): "+"}.get(("[" in first, "..." in first))
@@ -132,19 +126,20 @@ def _rest_flag(command: Command) -> Flag | None:
     return next((flag for flag in command.all_flags if flag.names == ["--"]), None)
 
 
-def _early_flags(group: Group) -> list[Flag]:
-    """List the flags that may stand before the action. Only a group with a default action has any."""
-    flags = [flag for action in group.actions.values() for flag in action.all_flags] if group.default else []
-    return list({flag.names[0]: flag for flag in flags if flag.usage.startswith("-")}.values())
+def _require_action_first(name: str, group: Group, words: Sequence[str]) -> None:
+    """argparse would take the value of a flag that stands before the action for the action itself."""
+    for word in takewhile(lambda word: word.startswith("-"), words[words.index(name) + 1 :]):
+        spelling = word.partition("=")[0]
+        for action, command in group.actions.items():
+            if any(spelling in flag.names for flag in command.all_flags):
+                raise UsageError(f"{spelling} must follow an action.", f"Such as: multiep {name} {action} {spelling}")
 
 
-def _values(command: Command, namespace: Namespace) -> dict[str, Any]:
+def _values(command: Command, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
-    for flag in command.all_flags:
-        found = [vars(namespace)[key] for key in (_EARLY + flag.dest, flag.dest) if key in namespace]
-        if found and flag.collect:
-            repeats = [value if isinstance(value, list) else [value] for place in found for value in place]
-            values[flag.dest] = flag.collect([item for repeat in repeats for item in repeat])
-        elif found:
-            values[flag.dest] = found[-1]
+    for flag in (flag for flag in command.all_flags if flag.dest in given):
+        value = given[flag.dest]
+        if flag.collect:
+            value = flag.collect([item for each in value for item in (each if isinstance(each, list) else [each])])
+        values[flag.dest] = value
     return values

@@ -16,7 +16,7 @@ class Flag:
     """
 
     usage: str
-    help: str | Callable[[], str]  # empty for a flag that is only accepted; a function if the text is slow to make
+    help: str | Callable[[], str]  # a function if the text is slow to make
     keyword: str = ""  # the api's argument or the field that it fills; by default made from the usage
     parse: Callable[[str], Any] = str
     collect: Callable[[list[Any]], Any] | None = None  # makes one value of all repeats; without it the last one wins
