@@ -1,5 +1,6 @@
 """The programs that multiep starts take no code from the working folder, and a full disk is named whoever meets it."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -7,10 +8,13 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, as_toml, need_linux_x64, write_files, write_ort_pin, zipped
 
+from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.model.pins import Download
+from multiep.package.output_folder import locked_folder
 from multiep.toolchain.python import find_interpreter
 from multiep.util.paths import cache_root
+from multiep.util.scratch import scratch_folder
 
 WHEEL = Download(origin="pypi", location="ort-1.0-py3-none-any.whl", hash="computed", sha256="0" * 64)
 TARBALL = Download(origin="npm", location="ort@1.0", hash="computed", sha256="0" * 64)
@@ -77,6 +81,12 @@ def test_a_disk_that_fills_under_a_client_is_named(cli, monkeypatch, download, f
     monkeypatch.setenv("PATH", str(folder))
     pin_with(download)
     assert_names_the_disk(cli("bundle", "linux-x64", "--ort", "mine"))
+
+
+def test_the_outputs_disk_is_named_and_not_that_of_the_scratch_folder(tmp_path):
+    with pytest.raises(api.ToolError) as failure, scratch_folder(), locked_folder(tmp_path / "dist"):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    assert f"The disk that holds {tmp_path / 'dist'} is full" in failure.value.message
 
 
 def test_a_disk_that_fills_under_our_own_download_is_named(cli, origin):

@@ -12,12 +12,12 @@ from multiep.acquire.cache import Cache
 from multiep.model.pins import Download
 from multiep.util.paths import cache_root
 
-CORE = 'const char *release = "1.0.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
+CORE = 'const char *release = "1.25.7"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 
 
 def pin_with(download):
     published = f'[[published]]\nplatform = "linux-x64"\neps = []\nfolder = "lib"\ndownload = {as_toml(download)}'
-    write_ort_pin("mine", f'version = "1.0.0"\n{published}')
+    write_ort_pin("mine", f'version = "1.25.7"\n{published}')
 
 
 def everything_in(folder):
@@ -34,6 +34,14 @@ def test_a_signed_address_is_used_and_not_recorded(cli, origin, name):
     assert json.loads(manifest.read_text())["source"]["location"] == f"{origin.address}/ort.zip"
     assert "SECRET" not in result.out + result.err
     assert b"SECRET" not in everything_in("outputs")
+
+    # As the manifest of an earlier release has it.
+    manifest.write_text(manifest.read_text().replace("/ort.zip", f"/{name}"))
+    words = ("--target", "linux-x64", "--skip-smoke", "--offline", "--out", "again", "--format", "none")
+    again = cli("package", result.json["folder"], *words)
+    assert again.code == 0, again.err
+    assert b"/ort.zip" in everything_in("again")
+    assert b"SECRET" not in everything_in("again")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from multiep import __version__
 from multiep.util.files import read_regular_file, sha256_of, short_digest
 from multiep.util.library_names import split_name
+from multiep.util.passwords import without_passwords
 from multiep.util.versions import numbers
 
 UNKNOWN_LICENSE = "NOASSERTION"
@@ -316,7 +317,7 @@ def part_of(manifest: Record, kind: type[_Part]) -> _Part:
 
 
 def encode_manifest(manifest: Manifest | VendorManifest) -> bytes:
-    content = msgspec.to_builtins(manifest)
+    content = without_passwords(msgspec.to_builtins(manifest))  # also of what an earlier manifest handed on
     first = {key: content[key] for key in ("schema", "generator", "target", "platform", "providers") if key in content}
     return (json.dumps(first | content, indent=2) + "\n").encode()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from multiep.model.layout import METADATA, PACKAGES, SET_ASIDE
 from multiep.package.checksums import SUMS, Line, read_sums, write_sums
 from multiep.util import console
+from multiep.util.disk import writing_in
 from multiep.util.errors import UsageError
 from multiep.util.files import rename, set_aside, sha256_of
 from multiep.util.locks import locked
@@ -35,8 +36,8 @@ def check_output_folder(folder: Path, names: Sequence[str] = ()) -> None:
 @contextmanager
 def locked_folder(folder: Path) -> Iterator[None]:
     """Make the folder, and keep other runs out of it, whichever cache they have."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as held:
+    with writing_in(folder), ExitStack() as held:
+        folder.mkdir(parents=True, exist_ok=True)
         if not _lock_itself(folder, held):
             held.enter_context(locked(folder / SUMS))
         yield

@@ -23,7 +23,7 @@ from multiep.model.payload import Payload, Variant
 from multiep.package.archives import filled
 from multiep.package.formats import Contents, LayoutContext, PackageFormat
 from multiep.package.formats.zip import compare_zip, write_zip
-from multiep.package.licenses import license_list
+from multiep.package.licenses import LICENSE_LIST, license_list
 from multiep.package.members import Member
 from multiep.util import console
 from multiep.util.errors import UsageError
@@ -31,7 +31,7 @@ from multiep.util.files import short_digest
 
 GALLERY_LIMIT = 250 * 10**6
 _ID_PREFIX, _LONGEST_DEFAULT_ID = "multiep.OnnxRuntime", 89  # NuGet takes 100 characters, with `.WithVendor`
-_LICENSE_LIST, _CONTENT_TYPES = "LICENSES.txt", "[Content_Types].xml"
+_CONTENT_TYPES = "[Content_Types].xml"
 _BROKEN_OFF_WINDOWS = "1.24.1"  # its managed half asks for "onnxruntime.dll" on every OS
 _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
 
@@ -56,8 +56,7 @@ def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Conte
     # NuGet takes one expression of standard licences. Anything else needs a file.
     licenses = {entry.license for entry in manifest.entries if entry.role != "license"}
     expression = licenses.pop() if len(licenses) == 1 and "LicenseRef-" not in min(licenses) else None
-    if expression is None:
-        files[_LICENSE_LIST] = license_list(manifest.entries, context.pins)
+    files[LICENSE_LIST] = license_list(manifest.entries, context.pins)
     if first.target and first.variant != "symbols":
         files |= _msbuild_files(name, payloads, _base_id(context))
     files[first.manifest_name] = encode_manifest(manifest)
@@ -179,7 +178,7 @@ def _nuspec(name: str, version: str, license: str | None, payloads: Sequence[Pay
         # Older clients know only the address, and the gallery insists on these values.
         address = f"https://licenses.nuget.org/{quote(license)}" if license else "https://aka.ms/deprecateLicenseUrl"
         ET.SubElement(metadata, "licenseUrl").text = address
-        ET.SubElement(metadata, "license", type="expression" if license else "file").text = license or _LICENSE_LIST
+        ET.SubElement(metadata, "license", type="expression" if license else "file").text = license or LICENSE_LIST
     if options.repository:
         ET.SubElement(metadata, "repository", type="git", url=options.repository)
     if first.target:  # a plugin's own package depends on nothing, so that it goes with any package of a core
