@@ -10,6 +10,7 @@ that multiep would leave out for it.
 
 import ctypes
 import importlib
+import mmap
 import re
 import subprocess
 import tempfile
@@ -22,8 +23,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnx.parser
-from elftools.elf.elffile import ELFFile
 
+from multiep.binary.elf import DynamicTables, ElfFile, Tag
+from multiep.binary.raw import Names
 from multiep.util.paths import PACKAGE
 from multiep.workload.operator_table import read_operator_table
 from multiep.workload.operators import Operator
@@ -42,10 +44,10 @@ _INPUT = re.compile(r"(\w+)\[(.*)\](?:=(.*))?")
 def load_stand_ins(provider: Path, scratch: Path) -> None:
     """Compile one library under each name of NVIDIA's that the provider imports, and load them before it."""
     source = Path(__file__).with_name("cuda_stand_in.c").read_text()
-    with provider.open("rb") as file:
-        dynamic: Any = next(ELFFile(file).iter_segments("PT_DYNAMIC"))
-        libraries = [tag.needed for tag in dynamic.iter_tags("DT_NEEDED") if tag.needed.startswith("libcu")]
-        imports = [symbol.name for symbol in dynamic.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF"]
+    with provider.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        tables = DynamicTables(ElfFile(data), Names(data))
+        libraries = [name for name in tables.strings(Tag.NEEDED) if name.startswith("libcu")]
+        imports = [tables.name(name) for (name, _, _, section, _, _), _ in tables.symbols() if not section]
     others = (name for name in imports if re.match("(__)?cu", name) and not re.search(rf"\b{name}\b", source))
     stubs = (
         f"const char *{name}() {{ return {'__func__' if re.search('(Name|String)$', name) else 0}; }}"

@@ -6,7 +6,6 @@ if either raises anything but its own refusal.
 """
 
 import argparse
-import io
 import os
 import random
 import struct
@@ -23,7 +22,7 @@ from typing import Literal
 from real_packages import CACHE, asar_program
 
 from multiep.audit.inspection import audit
-from multiep.binary.elf import EditableElf
+from multiep.binary.elf import TAG_ROW, EditableElf
 from multiep.binary.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC
 from multiep.fit.prune import plan_pruning
 from multiep.model import registry
@@ -79,14 +78,14 @@ def _edges(content: bytes) -> list[range]:
 
 
 def _elf_headers(content: bytes) -> list[range]:
-    size, count = struct.unpack_from("<HH", content, 54)
-    dynamic = EditableElf(io.BytesIO(content)).dynamic
-    return [range(4, 64), range(64, 64 + size * count), range(dynamic.offset, dynamic.offset + dynamic.file_size)]
+    file = EditableElf(content)
+    segments, tags = file.segment_row * file.segment_count, TAG_ROW.size * (len(file.tags) + file.spare_tags + 1)
+    return [range(4, 64), range(64, 64 + segments), range(file.tags_at, file.tags_at + tags)]
 
 
 def _elf_tables(content: bytes) -> list[range]:
     """Return all that an editor goes by: the headers, the sections, the relocations and the GPU code's headers."""
-    layout = EditableElf(io.BytesIO(content))
+    layout = EditableElf(content)
     relocations = [range(part.offset, part.offset + part.size) for part in layout.sections if part.kind == 4]
     return [*_elf_headers(content), range(layout.sections_at, len(content)), *relocations, _gpu_headers(content)]
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from multiep.audit.readers import read_binary
-from multiep.audit.readers.static_needs import NEW_ABI_MARK, NEW_ABI_VERSION, TABLE
+from multiep.audit.static_libraries import NEW_ABI_MARK, NEW_ABI_VERSION, TABLE
 from multiep.util.versions import numbers
 
 LIBRARIES = ("libc.so.6", "libm.so.6", "libmvec.so.1", "ld-linux-x86-64.so.2", "libstdc++.so.6")

@@ -11,6 +11,7 @@ from declaring import forget_declarations
 from helpers import LASTING_CACHE, MINGW, Origin, need, need_debian_mirror, need_linux_x64, write_files
 from real_packages import link_into, reference_bundle
 from schemas import assert_valid_output
+from watched_rules import judged_without_the_disk
 
 from multiep import api
 from multiep.acquire.cache import Cache
@@ -35,6 +36,7 @@ def isolated(request, tmp_path, monkeypatch):
     for name in ("SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH", "NOXSESSION", "MULTIEP_EP_PATH", *REPOSITORY_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("multiep.audit.inspection._with_bundle", judged_without_the_disk)
     with console.printing(logging.INFO):  # for capsys; pytest's own log handlers would take the progress
         yield
 

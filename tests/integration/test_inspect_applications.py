@@ -27,8 +27,7 @@ from helpers import (
 from real_packages import dotnet_home
 
 from multiep import api
-from multiep.audit.readers import read_binary
-from multiep.audit.readers.outline import read_outline
+from multiep.audit.readers import read_binary, read_outline
 
 CORE = "libonnxruntime.so.1"
 USES_CORE = "int OrtGetApiBase(void); int answer(void) { return OrtGetApiBase(); }"

@@ -103,7 +103,7 @@ def test_a_file_without_section_headers_is_still_read(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"liba.so.1", "flattened to text"),
         (b"<html>", "not a PE, ELF or Mach-O"),
-        (b"\x7fELF\x02", "cannot be read"),
+        (b"\x7fELF\x02", "cut short"),
     ],
 )
 def test_a_file_that_only_has_a_librarys_name(tmp_path, content, cause):

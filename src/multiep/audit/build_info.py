@@ -2,12 +2,12 @@
 
 import mmap
 import re
-import struct
 from collections.abc import Iterator
 from itertools import count, takewhile
-from pathlib import Path
 
 from multiep.audit.facts import Binary, OrtBuild
+from multiep.binary import elf, pe
+from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ExecutionProvider
 
 _PIECE, _MARGIN = 1 << 20, 256
@@ -112,34 +112,31 @@ def has_text(core: Binary, text: str) -> bool:
 
 
 def vtable_length(binary: Binary, name: str) -> int | None:
-    """Return the number of entries for a class such as `onnxruntime::ProviderHostImpl`, or None if none is found."""
-    from elftools.common.exceptions import ELFError
-    from pefile import PEFormatError
+    """Count the virtual functions of a C++ class, such as `onnxruntime::ProviderHostImpl`, in a 64-bit library.
 
-    readers = {"elf": _in_elf, "pe": _in_pe}
-    lengths = readers[binary.format](binary.path, name.split("::")) if binary.format in readers else ()
+    That goes by the run-time type information, which a stripped library keeps. None means that none was found.
+    """
+    readers = {"elf": _vtables_in_elf, "pe": _vtables_in_pe}
+    lengths = readers[binary.format](binary.path.read_bytes(), name.split("::")) if binary.format in readers else ()
     try:
         return max(lengths, default=0) or None
-    except (ELFError, PEFormatError, struct.error, TypeError):  # tables that no loader reads may be damaged
+    except DamagedError:  # tables that no loader reads may be damaged
         return None
 
 
-def _in_elf(path: Path, scopes: list[str]) -> Iterator[int]:
+def _vtables_in_elf(data: bytes, scopes: list[str]) -> Iterator[int]:
     """Follow relocations back from the name to the type's record, and from that to the table, which it heads."""
-    from elftools.elf.elffile import ELFFile
-
-    data = path.read_bytes()
-    with path.open("rb") as file:
-        sections = [section.header for section in ELFFile(file).iter_sections() if section["sh_addr"]]
-    code = [range(each.sh_addr, each.sh_addr + each.sh_size) for each in sections if each.sh_flags & 4]
-    tables = (data[each.sh_offset : each.sh_offset + each.sh_size] for each in sections if each.sh_type == "SHT_RELA")
-    pointers = {place: target for table in tables for place, _, target in struct.iter_unpack("<3Q", table)}
+    file = elf.ElfFile(data)
+    sections = [section for section in file.sections if section.address]
+    code = [range(each.address, each.address + each.size) for each in sections if each.flags & elf.INSTRUCTIONS]
+    tables = (file.relocations(section) for section in sections if section.kind == elf.WITH_ADDENDS)
+    pointers = {place: target for table in tables for place, _, target in table}
     mangled = f"N{''.join(f'{len(scope)}{scope}' for scope in scopes)}E\0".encode()
     names = {
-        each.sh_addr + match.start() - each.sh_offset
+        each.address + match.start() - each.offset
         for match in re.finditer(mangled, data)
         for each in sections
-        if 0 <= match.start() - each.sh_offset < each.sh_size
+        if 0 <= match.start() - each.offset < each.size
     }
     records = {place - 8 for place, target in pointers.items() if target in names}
     for head in (place for place, target in pointers.items() if target in records):
@@ -147,25 +144,18 @@ def _in_elf(path: Path, scopes: list[str]) -> Iterator[int]:
         yield sum(1 for _ in takewhile(lambda target: any(target in part for part in code), entries))
 
 
-def _in_pe(path: Path, scopes: list[str]) -> Iterator[int]:
+def _vtables_in_pe(data: bytes, scopes: list[str]) -> Iterator[int]:
     """Go from MSVC's type descriptor to the locator that names it, and from that to the table, which it heads."""
-    import pefile
+    image = pe.PeFile(data)
+    starts = ((image.base + each.address, each.memory_size) for each in image.sections if each.flags & pe.EXECUTES)
+    code = [range(start, start + size) for start, size in starts]
 
-    data = path.read_bytes()
-    image = pefile.PE(data=data, fast_load=True)
-    base = image.OPTIONAL_HEADER.ImageBase
-    code = [
-        range(base + each.VirtualAddress, base + each.VirtualAddress + each.Misc_VirtualSize)
-        for each in image.sections
-        if each.IMAGE_SCN_MEM_EXECUTE
-    ]
+    def addresses(pattern: bytes) -> Iterator[int]:
+        return filter(None, (image.address_of(match.start()) for match in re.finditer(pattern, data, re.DOTALL)))
 
-    def offsets(pattern: bytes) -> Iterator[int]:
-        return (match.start() for match in re.finditer(pattern, data, re.DOTALL))
-
-    for name in offsets(rb"\.\?A[UV]%s@@\0" % "@".join(reversed(scopes)).encode()):
-        descriptor = struct.pack("<I", image.get_rva_from_offset(name - 16))
-        for locator in offsets(rb"\x01\0{11}" + re.escape(descriptor)):
-            for head in offsets(re.escape(struct.pack("<Q", base + image.get_rva_from_offset(locator)))):
-                entries = (int.from_bytes(data[place : place + 8], "little") for place in count(head + 8, 8))
+    for name in addresses(rb"\.\?A[UV]%s@@\0" % "@".join(reversed(scopes)).encode()):
+        for locator in addresses(rb"\x01\0{11}" + re.escape(((name - 16) % 2**32).to_bytes(4, "little"))):
+            for head in addresses(re.escape(((image.base + locator) % 2**64).to_bytes(8, "little"))):
+                places = count(image.offset_of(head) + 8, 8)
+                entries = (int.from_bytes(data[place : place + 8], "little") for place in places)
                 yield sum(1 for _ in takewhile(lambda target: any(target in part for part in code), entries))

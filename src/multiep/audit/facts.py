@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -222,3 +222,11 @@ def too_old(release: str, plugin: str, oldest: str = FIRST_PLUGIN_ORT) -> str | 
         return None
     why = ", the first whose plugins can run nodes" if oldest == FIRST_PLUGIN_ORT else ""
     return f"ONNX Runtime {release} is too old for the plugin {plugin}, which needs {oldest} or later{why}."
+
+
+def joined_slices(slices: list[Binary]) -> Binary:
+    """Join the parts of a universal file, which reports the facts of its arm64 one."""
+    if len(slices) == 1:
+        return slices[0]
+    shown = next((part for part in slices if part.arch == "arm64"), slices[0])
+    return replace(shown, archs=tuple(sorted({part.arch for part in slices})), slices=tuple(slices))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from multiep.audit.applications import Application
 from multiep.audit.facts import Binary
-from multiep.audit.readers.outline import ENTRY_POINTS, read_outline
+from multiep.audit.readers import ENTRY_POINTS, read_outline
 
 ORT_NAME = re.compile("onnxruntime", re.IGNORECASE)
 # Opening each of an environment's source and data files would take longer than all the rest.

@@ -66,6 +66,7 @@ class BundleReader:
                 is_without_vendor=outer.excludes_vendor_libraries(archive),
             )
         self._linked = self._list_folder(lost_links or {}) if path.is_dir() else self._list_beside(path)
+        self.bundle = replace(self.bundle, linked_folders=MappingProxyType(self._linked.targets))
         self._index_libraries()
         self._read_binaries()
         self._read_manifests()
@@ -180,7 +181,6 @@ class BundleReader:
         if linked.targets:
             paths = (path for path in (*self.bundle.subjects, *linked.files) if path not in linked.targets)
             self._recognise(sorted(paths, key=lambda path: path.parts))
-            self.bundle = replace(self.bundle, linked_folders=MappingProxyType(linked.targets))
         return linked
 
     def _recognise(self, paths: Sequence[Path]) -> None:

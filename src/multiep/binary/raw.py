@@ -3,19 +3,45 @@
 from __future__ import annotations
 
 import mmap
+import struct
+from typing import IO, Any, Protocol
 
 _LONGEST_NAME = 65536
 _MOST_TABLE_BYTES = 1 << 28
 
 
-class DamagedError(Exception):
+class DamagedError(ValueError):
     """Reports a file that starts like a binary and cannot be read as one."""
+
+
+class Bytes(Protocol):
+    """What a parser reads from: bytes, a mapped file or a `FileRange`."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> bytes: ...
+
+
+class FileRange:
+    """A part of an open file, read piece by piece. Through a mapping, each header would bring in the pages near it."""
+
+    def __init__(self, file: IO[bytes], start: int = 0, size: int | None = None) -> None:
+        self._file, self._start = file, start
+        self._size = file.seek(0, 2) - start if size is None else size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice, /) -> bytes:
+        first, end, _ = part.indices(self._size)
+        self._file.seek(self._start + first)
+        return self._file.read(max(end - first, 0))
 
 
 class Names:
     """Reads a file's names, within a budget: broken tables can point at the same bytes millions of times."""
 
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data = data
         self._left = min(16 * len(data), _MOST_TABLE_BYTES)
 
@@ -32,6 +58,19 @@ class Names:
             raise DamagedError("its tables refer to the same bytes without end")
 
 
-def require_length(data: mmap.mmap, needed: int) -> None:
+def require_length(data: Bytes, needed: int) -> None:
     if needed > len(data):
         raise DamagedError(f"it is cut short: {len(data):,} bytes of at least {needed:,}")
+
+
+def read_at(data: Bytes, offset: int, size: int) -> bytes:
+    require_length(data, offset + size)
+    return data[offset : offset + size]
+
+
+def unpack_at(data: Bytes, offset: int, fields: str) -> tuple[Any, ...]:
+    return struct.unpack(fields, read_at(data, offset, struct.calcsize(fields)))
+
+
+def read_table(data: Bytes, offset: int, row: struct.Struct, count: int) -> list[tuple[Any, ...]]:
+    return list(row.iter_unpack(read_at(data, offset, row.size * count)))

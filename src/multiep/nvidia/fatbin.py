@@ -1,7 +1,6 @@
-"""Describes NVIDIA's fat binaries, and tells which of their code the driver would load.
+"""Tells which of a fat binary's code the driver would load.
 
-nvcc writes one container for each source file, with one entry of machine code or PTX for each architecture. The
-driver chooses in each container separately, and containers differ: some hold only PTX, or only some architectures.
+It chooses in each container separately, and containers differ: some hold only PTX, or only some architectures.
 """
 
 from collections.abc import Collection

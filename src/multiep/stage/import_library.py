@@ -10,12 +10,14 @@ from itertools import accumulate
 from pathlib import PurePath
 from typing import NamedTuple
 
+from multiep.binary import ar, pe
+
 # Each processor's machine number, and its relocation for an address relative to the image.
-_MACHINES = {"x64": (0x8664, 3), "arm64": (0xAA64, 2)}
+_MACHINES = {"x64": (pe.X64, 3), "arm64": (pe.ARM64, 2)}
 _READ_WRITE_DATA, _ALIGN_2, _ALIGN_4, _ALIGN_8 = 0xC0000040, 0x200000, 0x300000, 0x400000
 _EXTERNAL, _STATIC, _SECTION = 2, 3, 0x68  # storage classes
 _CODE_BY_NAME = 1 << 2
-_DESCRIPTOR_SIZE, _SIGNATURE = 20, b"!<arch>\n"
+_DESCRIPTOR_SIZE = 20
 
 
 class _Section(NamedTuple):
@@ -97,20 +99,17 @@ def _archive(name: bytes, members: Sequence[_Member]) -> bytes:
     """Return an archive with both indexes of its symbols: the one of Unix, and Microsoft's sorted one."""
     owners = {symbol: index for index, member in enumerate(members) for symbol in member.defines}
     is_long = len(name) > 15
-    long_names = _entry(b"//", name + b"\0") if is_long else b""
-    entries = [_entry(b"/0" if is_long else name + b"/", member.content) for member in members]
+    long_names = ar.encoded_member(b"//", name + b"\0") if is_long else b""
+    entries = [ar.encoded_member(b"/0" if is_long else name + b"/", member.content) for member in members]
 
     def indexes(start: int) -> bytes:
         places, ordered = list(accumulate(map(len, entries[:-1]), initial=start)), sorted(owners)
         first = struct.pack(f">I{len(owners)}I", len(owners), *(places[index] for index in owners.values()))
         second = struct.pack(f"<I{len(places)}I", len(places), *places)
         second += struct.pack(f"<I{len(owners)}H", len(owners), *(owners[symbol] + 1 for symbol in ordered))
-        return _entry(b"/", first + b"\0".join([*owners, b""])) + _entry(b"/", second + b"\0".join([*ordered, b""]))
+        return ar.encoded_member(b"/", first + b"\0".join([*owners, b""])) + ar.encoded_member(
+            b"/", second + b"\0".join([*ordered, b""])
+        )
 
-    start = len(_SIGNATURE + indexes(0) + long_names)
-    return _SIGNATURE + indexes(start) + long_names + b"".join(entries)
-
-
-def _entry(name: bytes, content: bytes) -> bytes:
-    """Return a member with its header, which has no time and no owner."""
-    return b"%-16s%-12d%-6d%-6d%-8d%-10d`\n" % (name, 0, 0, 0, 644, len(content)) + content + b"\n" * (len(content) % 2)
+    start = len(ar.MAGIC + indexes(0) + long_names)
+    return ar.MAGIC + indexes(start) + long_names + b"".join(entries)

@@ -11,17 +11,15 @@ import struct
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from multiep.binary import ar
-from multiep.binary.elf import SECTION_ROW, SECTIONS_AT, Section
+from multiep.binary import ar, elf
+from multiep.binary.elf import SYMBOL_ROW
+from multiep.binary.raw import Names
 from multiep.util.errors import ToolError
 from multiep.util.files import atomic
 from multiep.util.versions import is_older
 
-_SYMBOL = struct.Struct("<IBBHQQ")  # name, binding and type, visibility, section, value, size
-_SECTION_COUNT_AT, _SYMBOL_TABLE = 60, 2
-_GLOBAL, _WEAK, _FUNCTION, _HIDDEN, _NOT_DEFAULT = 1, 2, 2, 2, 0x8000
+_HIDDEN = 2  # a symbol's visibility
 # From GCC 13 on it is this member that sets up std::cout, which an older shared library leaves to its users.
 _STREAMS = "globals_io.o"
 _SCRIPTS = {
@@ -65,28 +63,23 @@ def _specs_without_rpath(gcc: Path, triple: str) -> bytes:
 
 def _without_newer(library: Path, limits: Mapping[str, str]) -> tuple[bytes, set[str]]:
     """Return a copy in which only the newest allowed version of each symbol can be linked, and those symbols' names."""
-    from elftools.elf.elffile import ELFFile
-
-    content = bytearray(library.read_bytes())
-    elf = ELFFile(io.BytesIO(content))
-    sections: dict[str, Any] = {section["sh_type"]: section for section in elf.iter_sections()}
-    definitions, versions, symbols = (sections[kind] for kind in ("SHT_GNU_verdef", "SHT_GNU_versym", "SHT_DYNSYM"))
-    allowed = {
-        version["vd_ndx"] for version, names in definitions.iter_versions() if _is_allowed(next(names).name, limits)
-    }
-    indexes = [index & ~_NOT_DEFAULT for (index,) in struct.iter_unpack("<H", versions.data())]
-    texts, rows = symbols.stringtable.data(), defaultdict(list)
-    for row, (name, _, _, section, _, _) in enumerate(_SYMBOL.iter_unpack(symbols.data())):
+    original = library.read_bytes()
+    content, file = bytearray(original), elf.ElfFile(original)
+    tables, versions_at = elf.DynamicTables(file, Names(original)), file.offset_of(file.values[elf.Tag.VERSYM])
+    allowed = {index for index, version in tables.defined_versions().items() if _is_allowed(version, limits)}
+    indexes, rows = [], defaultdict(list)
+    for row, ((name_at, _, _, section, _, _), index) in enumerate(tables.symbols()):
+        indexes.append(index & ~elf.NOT_DEFAULT)
         if section and indexes[row] > 1:  # 0 and 1 stand for no version
-            rows[_text(texts, name)].append(row)
+            rows[tables.name(name_at)].append(row)
     kept = set()
     for name, own in rows.items():
         # Later versions are defined later.
         chosen = max((indexes[row] for row in own if indexes[row] in allowed), default=None)
         kept |= {name} if chosen else set()
         for row in own:
-            index = indexes[row] | (0 if indexes[row] == chosen else _NOT_DEFAULT)
-            struct.pack_into("<H", content, versions["sh_offset"] + 2 * row, index)
+            index = indexes[row] | (0 if indexes[row] == chosen else elf.NOT_DEFAULT)
+            struct.pack_into("<H", content, versions_at + 2 * row, index)
     return bytes(content), kept
 
 
@@ -104,7 +97,7 @@ def _only_newer(archive: Path, old_symbols: set[str]) -> tuple[bytes, bytes]:
     content, streams = bytearray(archive.read_bytes()), b""
     for member in ar.members(io.BytesIO(content), 0, len(content)):
         view = memoryview(content)[member.offset : member.offset + member.size]
-        if bytes(view[:4]) == b"\x7fELF":
+        if bytes(view[:4]) == elf.MAGIC:
             _leave_to_shared_library(view, old_symbols)
             streams = bytes(view) if member.name == f"{_STREAMS}/" else streams
     return bytes(content), streams
@@ -112,25 +105,21 @@ def _only_newer(archive: Path, old_symbols: set[str]) -> tuple[bytes, bytes]:
 
 def _leave_to_shared_library(member: memoryview, old_symbols: set[str]) -> None:
     """Turn an object's definitions of old symbols into references, and keep its other symbols from being exported."""
-    (start,), (count,) = (
-        struct.unpack_from("<Q", member, SECTIONS_AT),
-        struct.unpack_from("<H", member, _SECTION_COUNT_AT),
-    )
-    sections = [Section(*SECTION_ROW.unpack_from(member, start + row * SECTION_ROW.size)) for row in range(count)]
-    for table in (section for section in sections if section.kind == _SYMBOL_TABLE):
-        texts = bytes(member[sections[table.link].offset :][: sections[table.link].size])
+    file = elf.ElfFile(bytes(member))
+    for table in (section for section in file.sections if section.kind == elf.SYMBOLS):
+        texts = file.content(file.sections[table.link])
         # The local symbols come first, and `info` counts them.
-        for offset in range(table.offset + table.info * _SYMBOL.size, table.offset + table.size, _SYMBOL.size):
-            name, kind, other, section, value, size = _SYMBOL.unpack_from(member, offset)
+        for row, (name, kind, other, section, value, size) in enumerate(file.symbols_in(table, table.info), table.info):
+            offset = table.offset + row * SYMBOL_ROW.size
             if section and (text := _text(texts, name)) in old_symbols and not _may_be_copied(text, kind):
-                _SYMBOL.pack_into(member, offset, name, _GLOBAL << 4 | kind & 0xF, 0, 0, 0, 0)
+                SYMBOL_ROW.pack_into(member, offset, name, elf.GLOBAL << 4 | kind & 0xF, 0, 0, 0, 0)
             elif section:
-                _SYMBOL.pack_into(member, offset, name, kind, other & ~3 | _HIDDEN, section, value, size)
+                SYMBOL_ROW.pack_into(member, offset, name, kind, other & ~3 | _HIDDEN, section, value, size)
 
 
 def _may_be_copied(name: str, kind: int) -> bool:
     """Tell a template's code and type tables, of which each build of libstdc++ exports a few more by accident."""
-    return kind >> 4 == _WEAK and (kind & 0xF == _FUNCTION or name.startswith("_ZT"))
+    return kind >> 4 == elf.WEAK and (kind & 0xF == elf.FUNCTION or name.startswith("_ZT"))
 
 
 def _text(texts: bytes, offset: int) -> str:

@@ -93,7 +93,10 @@ def _is_in_the_way(odd: Binary, group: list[Binary], facts: Facts) -> bool:
 def bundled_drivers(facts: Facts) -> Iterator[Finding]:
     for binary in facts.bundle.binaries:
         supplier = supplier_of(binary.loader_name, binary.format)
-        if supplier and supplier.kind == DRIVER and not facts.bundle.system_root(binary.path):
+        is_driver = (
+            supplier and supplier.kind == DRIVER and not re.fullmatch(supplier.may_ship, binary.loader_name.lower())
+        )
+        if supplier and is_driver and not facts.bundle.system_root(binary.path):
             message = f"{binary.path.name} belongs to the {supplier.name}, and would be taken before the machine's own."
             yield facts.finding("bundled-driver", binary, message, "Leave it out: it must match the installed driver.")
 

@@ -4,12 +4,12 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 from multiep.audit.readers import read_binary
-from multiep.binary.raw import DamagedError
+from multiep.binary.pe import MAGIC as PE_MAGIC
+from multiep.binary.raw import Bytes, FileRange, read_at
 from multiep.fit.prune.containers import PackedCode, pack, read_containers
-from multiep.fit.prune.edit import Edit, UnsupportedLayoutError, read_at
+from multiep.fit.prune.edit import Edit, UnsupportedLayoutError
 from multiep.fit.prune.elf import ElfLibrary
 from multiep.fit.prune.pe import PeLibrary
 from multiep.nvidia.gpus import gpu_title
@@ -36,7 +36,7 @@ class Pruning:
     def write(self, destination: Path) -> None:
         """The destination may be the source, or a hard link to it: a new file takes its name."""
         with atomic(destination) as scratch, self.source.open("rb") as source, scratch.open("wb") as output:
-            self.edit.write(source, output, self.code.pieces)
+            self.edit.write(FileRange(source), output, self.code.pieces)
             scratch.chmod(self.source.stat().st_mode)
 
 
@@ -45,7 +45,8 @@ def plan_pruning(path: Path, gpus: Sequence[int]) -> Pruning:
     try:
         read_binary(path)  # refuses what a loader would refuse
         with path.open("rb") as file:
-            library = PeLibrary(file) if file.read(2) == b"MZ" else ElfLibrary(file)
+            data = FileRange(file)
+            library = PeLibrary(data) if data[:2] == PE_MAGIC else ElfLibrary(data)
             containers = read_containers(file, library.code)
             for gpu in gpus:
                 if not any(container.chosen_for(gpu) for container in containers):
@@ -55,19 +56,19 @@ def plan_pruning(path: Path, gpus: Sequence[int]) -> Pruning:
                     )
             code = pack(containers, library.code, gpus, library.size_step)
             edit = library.shrink(code.size)
-            edit = replace(edit, patches={**edit.patches, **dict(_new_addresses(file, library, code))})
-            return Pruning(path, file.seek(0, 2), library.is_signed, code, edit)
-    except (DamagedError, ValueError, struct.error) as error:
+            edit = replace(edit, patches={**edit.patches, **dict(_new_addresses(data, library, code))})
+            return Pruning(path, len(data), library.is_signed, code, edit)
+    except (ValueError, struct.error) as error:
         message = f"Cannot prune the GPU code of {path.name}: {error}."
         raise UsageError(message, "Leave out --prune-gpu-code, or compile it with fewer --cuda-archs.") from error
 
 
-def _new_addresses(file: IO[bytes], library: PeLibrary | ElfLibrary, code: PackedCode) -> Iterator[tuple[int, bytes]]:
+def _new_addresses(data: Bytes, library: PeLibrary | ElfLibrary, code: PackedCode) -> Iterator[tuple[int, bytes]]:
     """Moving a container is safe only if nvcc's own records are all that point to it."""
     unreached = set(code.places)
     for pointer in library.pointers():
         place = pointer.target - library.code_address
-        if place not in code.places or read_at(file, pointer.offset - 8, 4) != _WRAPPER_MAGIC:
+        if place not in code.places or read_at(data, pointer.offset - 8, 4) != _WRAPPER_MAGIC:
             raise UnsupportedLayoutError("something other than nvcc's records points into its GPU code")
         unreached.discard(place)
         address = struct.pack("<Q", library.code_address + code.places[place])

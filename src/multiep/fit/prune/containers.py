@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import IO
 
-from multiep.binary.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC, PTX
-from multiep.fit.prune.edit import Span, UnsupportedLayoutError, read_at
+from multiep.binary import fatbin
+from multiep.binary.fatbin import CONTAINER
+from multiep.binary.raw import FileRange, read_at
+from multiep.fit.prune.edit import Span, UnsupportedLayoutError
 from multiep.nvidia.fatbin import Architecture, chosen_for
 
-_VERSION, _ENTRY_VERSION = 1, 0x101
-_ALIGNMENT = 8
+_ALIGNMENT, _CHUNK = 8, 1 << 20
 _chosen_for = cache(chosen_for)  # hundreds of containers have the same few lists
 
 
@@ -36,30 +37,33 @@ class PackedCode:
 def read_containers(file: IO[bytes], section: Span) -> list[Container]:
     """Accounts for every byte of the section: it is a container or zero padding."""
     containers, position = [], section.offset
-    while position < section.end:
-        header = read_at(file, position, min(CONTAINER.size, section.end - position))
-        if not any(header[:_ALIGNMENT]):
-            position += _ALIGNMENT
-            continue
-        magic, version, header_size, size = CONTAINER.unpack(header.ljust(CONTAINER.size, b"\xff"))
-        payload = Span(position + CONTAINER.size, size)
-        if (magic, version, header_size) != (MAGIC, _VERSION, CONTAINER.size) or payload.end > section.end:
-            raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {position:#x}")
-        containers.append(Container(position, dict(_entries(file, payload))))
-        position = payload.end
+    for found in fatbin.containers(file, *section):
+        _require_padding(file, position, found.offset)
+        position = found.offset + CONTAINER.size + found.payload_size
+        is_known = (found.version, found.header_size) == (fatbin.VERSION, CONTAINER.size)
+        if not is_known or position > section.end or (found.offset - section.offset) % _ALIGNMENT:
+            raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {found.offset:#x}")
+        containers.append(Container(found.offset, dict(_entries(found, position))))
+    _require_padding(file, position, section.end)
     return containers
 
 
-def _entries(file: IO[bytes], payload: Span) -> Iterator[tuple[Span, Architecture]]:
-    position = payload.offset
-    while position < payload.end:
-        kind, version, header_size, size, _, _, sm, flags = ENTRY.unpack(read_at(file, position, ENTRY.size))
+def _require_padding(file: IO[bytes], start: int, end: int) -> None:
+    for offset in range(start, end, _CHUNK):
+        if read_at(FileRange(file), offset, min(_CHUNK, end - offset)).strip(b"\0"):
+            raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {start:#x}")
+
+
+def _entries(container: fatbin.Container, end: int) -> Iterator[tuple[Span, Architecture]]:
+    position = container.offset + CONTAINER.size
+    for kind, version, header_size, size, _, _, sm, flags in container.entries:
         span = Span(position, header_size + size)
-        is_whole = header_size >= ENTRY.size and span.end <= payload.end and not span.size % _ALIGNMENT
-        if kind not in (PTX, CUBIN) or version != _ENTRY_VERSION or not is_whole:
+        if kind not in (fatbin.PTX, fatbin.CUBIN) or version != fatbin.ENTRY_VERSION or span.size % _ALIGNMENT:
             raise UnsupportedLayoutError(f"its GPU code has an unknown entry (kind {kind}) at offset {position:#x}")
         yield span, Architecture.of(kind, sm, flags)
         position = span.end
+    if position != end:
+        raise UnsupportedLayoutError(f"its GPU code has an unknown entry in the container at {container.offset:#x}")
 
 
 def pack(containers: Sequence[Container], section: Span, gpus: Sequence[int], step: int) -> PackedCode:
@@ -76,7 +80,7 @@ def pack(containers: Sequence[Container], section: Span, gpus: Sequence[int], st
         if container is containers[-1]:
             pieces.append(bytes(padding := -(size + CONTAINER.size + payload) % step))
             size += padding
-        pieces += [CONTAINER.pack(MAGIC, _VERSION, CONTAINER.size, payload), *kept]
+        pieces += [CONTAINER.pack(fatbin.MAGIC, fatbin.VERSION, CONTAINER.size, payload), *kept]
         places[container.offset - section.offset] = size
         size += CONTAINER.size + payload
     return PackedCode(tuple(pieces), size, places)

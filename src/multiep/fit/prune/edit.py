@@ -1,9 +1,10 @@
 """Describes a changed binary as ranges of the original and a few patches, and writes it in one pass."""
 
-import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import IO, NamedTuple
+
+from multiep.binary.raw import Bytes, read_at
 
 _CHUNK = 1 << 20
 
@@ -40,7 +41,7 @@ class Edit:
     end: int  # what the original has past this offset is dropped
     patches: Mapping[int, bytes]
 
-    def write(self, source: IO[bytes], destination: IO[bytes], code: Iterable[Span | bytes]) -> None:
+    def write(self, source: Bytes, destination: IO[bytes], code: Iterable[Span | bytes]) -> None:
         rest = Span(self.replaced.end, self.end - self.replaced.end)
         for piece in (Span(0, self.replaced.offset), *code, self.filler, rest):
             if isinstance(piece, bytes):
@@ -52,14 +53,3 @@ class Edit:
         for offset, patch in self.patches.items():
             destination.seek(offset - saved if offset >= self.replaced.end else offset)
             destination.write(patch)
-
-
-def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
-    if offset + size > file.seek(0, 2):
-        raise UnsupportedLayoutError("it is cut short")
-    file.seek(offset)
-    return file.read(size)
-
-
-def read_table(file: IO[bytes], offset: int, row: struct.Struct, count: int) -> list[tuple[int, ...]]:
-    return list(row.iter_unpack(read_at(file, offset, row.size * count)))
