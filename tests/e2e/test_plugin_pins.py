@@ -75,6 +75,7 @@ def test_a_package_has_the_names_that_the_loader_asks_for_and_the_makers_bytes(c
     with zipfile.ZipFile(zip_file) as archive:
         packed = {Path(name).name: archive.read(name) for name in archive.namelist()}
     manifest = json.loads(packed.pop("runtime-manifest.json"))
+    assert b"libacme.so: " in packed.pop("LICENSES.txt")
     assert sorted(packed) == ["libacme.so", "libc++-1a2b.so", "libengine.so", "libengine.so.1"]
     assert packed["libengine.so"] == packed["libengine.so.1"] == Path("wheel/acme/libengine.so.1.7.1").read_bytes()
     assert manifest["files"][0]["sha256"] == sha256_of(Path("wheel/acme/libacme.so"))

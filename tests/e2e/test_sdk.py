@@ -92,6 +92,7 @@ def test_offline_and_without_headers_a_bundle_warns_and_keeps_its_import_library
     folder = Path(result.out.strip())
     assert "headers" not in manifest_in(folder)
     assert {path.name for path in (folder / "onnxruntime-runtime").iterdir()} == {
+        "LICENSES.txt",
         "licenses",
         "onnxruntime.dll",
         "onnxruntime.lib",

@@ -104,7 +104,7 @@ def has_executable_stack(program):
 
 def test_the_build_delivers_one_archive_that_smoke_has_linked(built):
     names = {name.partition("/")[2] for name in zipfile.ZipFile(built.packages[0]).namelist()}
-    assert {name for name in names if "/" not in name} == {"libonnxruntime.a", "runtime-manifest.json"}
+    assert {name for name in names if "/" not in name} == {"LICENSES.txt", "libonnxruntime.a", "runtime-manifest.json"}
     manifest = json.loads(built.manifest.read_text())
     assert manifest["verified"]["smoke"]["providers"] == [{"name": "cpu", "state": "ran", "reason": None}]
     link = {"libraries": ["dl", "rt", "m"], "options": ["-Wl,-z,noexecstack"], "cxx_runtime": "stdc++"}
