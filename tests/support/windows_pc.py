@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from helpers import MINGW, ROOT, compile_dll, git, need_linux_x64
+from helpers import MINGW, ROOT, compile_dll, git, need_linux_x64, run
 from real_packages import conda_tools
 
 from multiep.acquire.registries import _pip_settings
@@ -30,14 +30,23 @@ def wine_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
+def _wine():
+    """Debian's Wine has no preloader, so a heap at a random address may cover a page that Windows programs need.
+
+    Such a program does not start. Some containers do not let setarch turn that randomness off.
+    """
+    is_allowed = shutil.which("setarch") and run("setarch", "-R", "true").returncode == 0
+    return ["setarch", "-R", "wine"] if is_allowed else ["wine"]
+
+
 @dataclass(frozen=True)
 class WindowsPc:
     clone: Path
     environment: dict
 
-    def run(self, *words, cwd=None):
+    def run(self, *words):
         """Return a Windows program's exit code, and all that it printed."""
-        with running(["wine", *map(str, words)], cwd=cwd or self.clone, env=self.environment, talks=True) as child:
+        with running([*_wine(), *map(str, words)], cwd=self.clone, env=self.environment, talks=True) as child:
             said = "".join(lines_of(child, grace_seconds=0.2))
         return child.returncode, said
 
@@ -61,7 +70,7 @@ def new_windows_pc(folder):
     environment |= _way_to_the_network()
     environment["PIP_COMPILE"] = "no"  # compiling every module of every dependency takes a minute there
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, check=True, **quiet)
+    subprocess.run([*_wine(), "winecfg", "-v", "win10"], env=environment, check=True, **quiet)
 
     disk = folder / "wine/drive_c"
     compile_dll(disk / "windows/system32/bcryptprimitives.dll", code=RANDOM)

@@ -59,6 +59,7 @@ def test_external_weights_need_not_be_there():
     assert read_model(Path("outer.onnx")).weight_files == ("outer.data",)
 
 
+@pytest.mark.timeout(300)  # Windows writes the hole out
 def test_a_file_of_3_gb_is_read_without_its_weights():
     def header(field, size):
         return bytes([field << 3 | 2, *(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), size >> 28])
