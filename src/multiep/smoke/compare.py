@@ -19,6 +19,7 @@ _POOLING = 4  # eight probes may underrate a value's spread, so its neighbours m
 _SHORTEST_LINE, _SMALLEST_SLICE = 4, 16
 _NEGLIGIBLE = 2.0**-20  # of a value's neighbours: float32's own error in a difference of such numbers
 _HALF_TINY, _HALF_MAX, _FILL = 2.0**-14, 65504.0, 1e38  # float16's normal range, and where masks' fill values start
+_HALF_STEP = 2.0**-24  # between float16's smallest numbers
 _GIVEN_DEFAULTS = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}  # for the one that is not given
 
 
@@ -166,8 +167,11 @@ def _floor(wanted: Tensor, is_probability: bool) -> Tensor:
     if not is_floating(wanted.dtype):
         return np.zeros(sizes.shape)
     underflow = _HALF_TINY if is_probability else _NEGLIGIBLE * np.minimum(_scale(wanted), 1)
-    smallest_step = 2.0**-24 if wanted.dtype.name == "float16" else 0
-    floor: Tensor = ROUNDING[wanted.dtype.name] * sizes + underflow + smallest_step
+    if wanted.dtype.name == "float16":
+        underflow += _HALF_STEP
+    elif wanted.dtype.name != "float64":  # a trained model may have dead channels, which half precision makes 0
+        underflow += np.minimum(sizes, _HALF_STEP * min(sizes.max(), 1))
+    floor: Tensor = ROUNDING[wanted.dtype.name] * sizes + underflow
     return floor
 
 
