@@ -65,6 +65,14 @@ def test_only_a_probability_may_underflow():
     assert compare_output(got, Expected("y", wanted)).matches is False
 
 
+@pytest.mark.parametrize(
+    ("scores", "matches"), [([0, 2**-11, 2**-11], True), ([0, 0, 0], False), ([0, 3e-4, 4e-4], False)]
+)
+def test_a_coarse_sigmoid_is_told_from_lost_scores(scores, matches):
+    expected = Expected("y", f32([90, 1e-4, 3e-4, 4e-4]), is_probability=lambda: True)
+    assert compare_output(f32([90, *scores]), expected).matches is matches
+
+
 @pytest.mark.parametrize(("count", "matches"), [(100, True), (102, None), (0, False)])
 def test_a_number_of_detections_may_vary_as_in_the_probes(count, matches):
     expected = Expected("y", np.ones(100, f32), lambda _: [np.ones(size, f32) for size in (99, 100, 101)])

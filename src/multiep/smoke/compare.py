@@ -20,6 +20,7 @@ _SHORTEST_LINE, _SMALLEST_SLICE = 4, 16
 _NEGLIGIBLE = 2.0**-20  # of a value's neighbours: float32's own error in a difference of such numbers
 _HALF_TINY, _HALF_MAX, _FILL = 2.0**-14, 65504.0, 1e38  # float16's normal range, and where masks' fill values start
 _HALF_STEP = 2.0**-24  # between float16's smallest numbers
+_SIGMOID_STEP = 2.0**-11  # between the results of a Sigmoid that is made of a half-precision Tanh
 _GIVEN_DEFAULTS = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}  # for the one that is not given
 
 
@@ -63,7 +64,7 @@ def compare_output(got: Tensor, expected: Expected, atol: float | None = None, r
 def is_repeated(first: Tensor, second: Tensor) -> bool:
     """Tell whether two runs on one EP agree, but for the order in which its threads add."""
     with np.errstate(all="ignore"):
-        return first.shape == second.shape and not (first.size and _Slack(second, _floor(second, False)).fault(first))
+        return first.shape == second.shape and not (first.size and _Slack(second, _floor(second)).fault(first))
 
 
 class _Slack:
@@ -149,7 +150,7 @@ def _measured_slack(got: Tensor, expected: Expected) -> _Slack | None:
         alike = [probe for probe in probes if probe.shape == wanted.shape]
         if 2 * len(alike) < len(probes):
             return None
-        slack = _Slack(wanted, _floor(wanted, bool(count) and expected.is_probability()), alike)
+        slack = _Slack(wanted, _floor(wanted, _resolution(got) if count and expected.is_probability() else None), alike)
         fault = slack.fault(got)
         if not fault or (count and fault.values > max(2, _DOUBTFUL_SHARE * got.size)):
             break
@@ -161,18 +162,24 @@ def _given_slack(wanted: Tensor, atol: float | None, rtol: float | None) -> _Sla
     return _Slack(wanted, absolute + relative * np.abs(_finite(np.atleast_1d(wanted))))
 
 
-def _floor(wanted: Tensor, is_probability: bool) -> Tensor:
+def _floor(wanted: Tensor, resolution: float | None = None) -> Tensor:
     """Return the slack that needs no probe: the rounding of the result itself, and underflow."""
     sizes = np.abs(_finite(np.atleast_1d(wanted)))
     if not is_floating(wanted.dtype):
         return np.zeros(sizes.shape)
-    underflow = _HALF_TINY if is_probability else _NEGLIGIBLE * np.minimum(_scale(wanted), 1)
+    underflow = resolution or _NEGLIGIBLE * np.minimum(_scale(wanted), 1)
     if wanted.dtype.name == "float16":
         underflow += _HALF_STEP
     elif wanted.dtype.name != "float64":  # a trained model may have dead channels, which half precision makes 0
         underflow += np.minimum(sizes, _HALF_STEP * min(sizes.max(), 1))
     floor: Tensor = ROUNDING[wanted.dtype.name] * sizes + underflow
     return floor
+
+
+def _resolution(probabilities: Tensor) -> float:
+    """Return how finely an EP resolves small probabilities. Only its own results can show that it is coarse."""
+    small = probabilities[(probabilities > 0) & (probabilities < 32 * _SIGMOID_STEP)].astype(float)
+    return _SIGMOID_STEP if small.size and not (small % _SIGMOID_STEP).any() else _HALF_TINY
 
 
 def _scale(wanted: Tensor) -> Tensor:
