@@ -112,7 +112,7 @@ def network(seed, last):
     @cache
     def probe(number):
         generator = np.random.default_rng([seed, 9, number])
-        return run(lambda each: each * f32(1 + generator.uniform(-(2**-9), 2**-9, each.shape)))
+        return run(lambda each: each * f32(1 + generator.uniform(-(2**-8), 2**-8, each.shape)))
 
     def half(values):
         return f32(np.float16(values))

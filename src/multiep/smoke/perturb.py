@@ -1,4 +1,4 @@
-"""Makes copies of a model and its inputs in which each number is off by about a rounding error.
+"""Makes copies of a model and its inputs in which each number is off by a few rounding errors.
 
 Only numbers change, and no node is added. So any core that runs the model runs the copies, a reduced build too.
 """
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnx import GraphProto, NodeProto, TensorProto
 
 _LARGEST_SETTING = 8  # a constant with so few values may be an exponent, a threshold or a factor for each axis
+_ROUNDINGS = 2  # the weights' errors stand in for those of NPUs' approximate Gelu and Softmax too
 _PIECE = 1 << 22  # values that are perturbed at a time
 _QUANTISED = re.compile(r"(De|Dynamic)?[Qq]uantize|Q[A-Z]")  # the second finds QLinearConv, QGemm and the like
 _PROBABILITIES = {"Sigmoid", "Softmax"}
@@ -122,7 +123,7 @@ def _pieces(values: Tensor) -> Iterator[Tensor]:
 
 def _moved(values: Tensor, generator: np.random.Generator) -> Tensor:
     wide: Tensor = values.astype(np.float64 if values.dtype.name == "float64" else np.float32)
-    shares = (generator.random(values.shape, np.float32) - 0.5) * np.float32(2 * ROUNDING[values.dtype.name])
+    shares = (2 * generator.random(values.shape, np.float32) - 1) * np.float32(_ROUNDINGS * ROUNDING[values.dtype.name])
     with np.errstate(all="ignore"):
         moved = (wide + wide * shares).astype(values.dtype)
         return np.where(np.isfinite(moved), moved, values)
