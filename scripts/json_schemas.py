@@ -18,8 +18,8 @@ from multiep.explain.report import Cause, Evidence
 from multiep.model.manifest import FileEntry, Manifest, VendorManifest
 from multiep.model.pack_index import PackIndex
 from multiep.model.pins import Combination, Download
+from multiep.smoke.compare import Comparison
 from multiep.smoke.report import Device, Latency, PluginResult, ProviderResult, State
-from multiep.smoke.tensors import Comparison
 from multiep.workflows.pins.check import PinProblem
 from multiep.workflows.pins.served import NewerRelease
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from helpers import need_linux_x64
 from real_packages import archive, conda_tools
+from wrong_eps import spoiling
 
 from multiep import api
 
@@ -64,7 +65,7 @@ def real_model(name):
     return ["--model", path, *(["--input", "x=x.npy"] if size else [])]
 
 
-def with_marked_product(path):
+def _end_in_marked_product(path):
     """End the model's first output in a Mul by -1, which `wrong_eps.spoiling(..., marked=True)` alone spoils."""
     model = onnx.load(path)
     output, make = model.graph.output[0], onnx.helper.make_node
@@ -86,3 +87,20 @@ def real_ep(name, bundled, monkeypatch):
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(next(driver.glob("share/vulkan/icd.d/lvp*"))))
     return [bundled("linux-x64", "1.27.0"), "--plugin", "webgpu", "--search-path", driver / "lib"]
+
+
+def run_on(cli, *words):
+    """Return each EP's run of the one model, the CPU EP's left out. QNN's emulator takes minutes for some."""
+    result = cli("smoke", *words, "--runs", "1", "--timeout", "900", "--json")
+    assert result.out, result.err
+    cpu, *runs = result.json["models"][0]["runs"]
+    assert cpu["state"] == "ran", cpu
+    return {run["name"].removeprefix("plugin "): run for run in runs}
+
+
+def run_spoiled(cli, core, name, faults):
+    """Return the run of a real model on each wrong EP, which spoils its first output."""
+    words = real_model(name)
+    _end_in_marked_product(words[1])
+    plugins = [word for fault in faults for word in ("--plugin", spoiling(fault, marked=True))]
+    return run_on(cli, core, *words, *plugins)

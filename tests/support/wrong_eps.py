@@ -19,7 +19,6 @@ _SPOIL = """
 static void spoil(float *values, const int64_t *shape) {
   int64_t columns = shape[MAX_RANK - 1], rows = shape[MAX_RANK - 2], count = 1;
   for (int axis = 0; axis < MAX_RANK; axis++) count *= shape[axis];
-  if (count <= 6) return; /* so that it passes the smoke test's own model */
   float top = 0, mean = 0;
   for (int64_t place = 0; place < count; place++) top = fmaxf(top, fabsf(values[place]));
   for (int64_t place = 0; place < count; place++) {
@@ -37,12 +36,14 @@ static void spoil(float *values, const int64_t *shape) {
 /* Several threads"""
 
 
-def spoiling(name, statement=None):
-    """Compile the plugin with one of FAULTS, or with another statement."""
+def spoiling(name, statement=None, marked=False):
+    """Compile the plugin with one of FAULTS, or with another statement. With `marked`, it spoils only x * -1."""
+    # Never in the smoke test's own model, which has two rows.
+    when = "!b.rank && *b.data == -1" if marked else "shape[MAX_RANK - 2] != 2"
     return variant(
         name,
         ("mul.c", '#include "plugin.h"', '#include "plugin.h"\n#include <math.h>'),
         ("mul.c", "/* Several threads", _SPOIL % (statement or FAULTS[name])),
-        ("mul.c", "b.data, out);\n  return", "b.data, out), spoil(out, shape);\n  return"),
+        ("mul.c", "b.data, out);\n  return", f"b.data, out);\n  if ({when}) spoil(out, shape);\n  return"),
         flags=["-lm"],
     )

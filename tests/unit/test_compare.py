@@ -59,14 +59,16 @@ def test_a_close_output_costs_no_probe():
     assert compare_output(f32([1.0001]), Expected("y", f32([1]), probes=pytest.fail)).matches
 
 
-def test_only_a_probability_may_underflow():
-    got, wanted = f32([0.9, 0]), f32([0.9, 2e-5])
+def test_only_a_probability_in_half_precision_may_underflow():
+    got, wanted = f32([0.875, 0]), f32([0.875, 2e-5])
     assert compare_output(got, Expected("y", wanted, is_probability=lambda: True)).matches
     assert compare_output(got, Expected("y", wanted)).matches is False
+    in_float32 = f32([0.8751, 0])
+    assert compare_output(in_float32, Expected("y", wanted, is_probability=lambda: True)).matches is False
 
 
 @pytest.mark.parametrize(
-    ("scores", "matches"), [([0, 2**-11, 2**-11], True), ([0, 0, 0], False), ([0, 3e-4, 4e-4], False)]
+    ("scores", "matches"), [([0, 2**-11, 2**-11 + 2**-34], True), ([0, 0, 0], False), ([0, 3e-4, 4e-4], False)]
 )
 def test_a_coarse_sigmoid_is_told_from_lost_scores(scores, matches):
     expected = Expected("y", f32([90, 1e-4, 3e-4, 4e-4]), is_probability=lambda: True)
@@ -82,6 +84,17 @@ def test_a_number_of_detections_may_vary_as_in_the_probes(count, matches):
 def test_a_random_output_fails_only_for_nan():
     expected = Expected("y", f32([1, 2]), is_random=True)
     assert [compare_output(got, expected).matches for got in (f32([5, 6, 7]), f32([5, nan]))] == [None, False]
+
+
+def test_one_probe_that_jumps_excuses_neither_many_values_nor_a_longer_jump():
+    wanted = f32([[1] * 40, [1e-3] * 40] * 20)
+    tipped = wanted.copy()
+    tipped[1::2, :4] = 0.01
+    expected = Expected("y", wanted, lambda count: [tipped, *[wanted] * (count - 1)])
+    for part, matches in ((np.s_[1, 9], True), (np.s_[1], False), (np.s_[0, 9], False)):
+        got = wanted.copy()
+        got[part] = 0
+        assert compare_output(got, expected).matches is matches, part
 
 
 def steps(values):

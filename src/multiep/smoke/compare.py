@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiep.smoke.tensors import ROUNDING, Comparison, Tensor, describe, is_floating
+from multiep.smoke.tensors import ROUNDING, Tensor, describe, is_floating
 
 _PROBES = (0, 8, 32)  # more are asked for only while the answer is in doubt
 _DOUBTFUL_SHARE = 0.02  # so few wrong values may be rare jumps that the first probes did not show
@@ -22,6 +22,16 @@ _HALF_TINY, _HALF_MAX, _FILL = 2.0**-14, 65504.0, 1e38  # float16's normal range
 _HALF_STEP = 2.0**-24  # between float16's smallest numbers
 _SIGMOID_STEP = 2.0**-11  # between the results of a Sigmoid that is made of a half-precision Tanh
 _GIVEN_DEFAULTS = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}  # for the one that is not given
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How one output of a model compares with the CPU EP's."""
+
+    name: str
+    matches: bool | None  # None: it was not compared
+    detail: str
+    largest_difference: float | None = None  # among the finite ones
 
 
 @dataclass(frozen=True)
@@ -80,13 +90,14 @@ class _Slack:
         self._limit = np.where(self._free, np.inf, floor + _SPREADS * self._spread)
         # A value that no probe moved can still jump: by a step of quantisation, or to a label that was nearly as good.
         # Each probe is held against the others, to learn how often that happens in this output and how far it goes.
-        self._jumps, self._longest_jump = 0, 0.0
-        self._scale = _scale(wanted) if is_floating(wanted.dtype) else 1  # a jump's length is a share of this
+        counts, self._longest_jumps = [], np.zeros(2)
         for error in map(_finite, self._probe_errors() if len(probes) > 1 else ()):
             others = _pooled(np.maximum(squares - error**2, 0) / (len(probes) - 1))
-            jumps = np.abs(error / self._scale)[np.abs(error) > floor + _SPREADS * others]
-            self._jumps = max(self._jumps, 2 * jumps.size)
-            self._longest_jump = max(self._longest_jump, 2 * jumps.max(initial=0))
+            jumped = np.abs(error) > floor + _SPREADS * others
+            counts.append(np.count_nonzero(jumped))
+            self._longest_jumps = np.maximum(self._longest_jumps, 2 * self._longest(error, jumped))
+        # Not the largest count: one probe in which a whole region tips over would excuse a wrong row anywhere.
+        self._jumps = 2 * np.quantile(counts, 0.75) + 1 if any(counts) else 0
 
     def judge(self, name: str, got: Tensor) -> Comparison:
         wanted, largest = self._wanted, float(np.abs(_finite(_error(got, self._wanted))).max())
@@ -108,7 +119,7 @@ class _Slack:
         error = _error(got, self._wanted)
         wrong = np.abs(error) > self._limit
         count = int(np.count_nonzero(wrong))
-        if count <= self._jumps and np.abs(error / self._scale)[wrong].max(initial=0) <= self._longest_jump:
+        if count <= self._jumps and (self._longest(error, wrong) <= self._longest_jumps).all():
             return self._bias(error) if self._probes and is_floating(got.dtype) else None
         at = int(np.flatnonzero(wrong)[0])
         ours, theirs = (f"{tensor.item(at):{'.7g' * is_floating(got.dtype)}}" for tensor in (got, self._wanted))
@@ -137,6 +148,14 @@ class _Slack:
                     how = words[int(found[wrong[0]] > 0)]
                     return _Fault(count * wrong.size, f"the values{where} are too {how} on average")
         return None
+
+    def _longest(self, error: Tensor, jumped: Tensor) -> Tensor:
+        """Return the longest jump, and the longest in proportion to its row."""
+        if not jumped.any():
+            return np.zeros(2)
+        lengths = np.abs(error[jumped])
+        shares = lengths / _scale(self._wanted)[jumped] if is_floating(self._wanted.dtype) else lengths
+        return np.array([lengths.max(), shares.max()])
 
     def _probe_errors(self) -> Iterator[Tensor]:
         return (_error(probe, self._wanted) for probe in self._probes)
@@ -178,8 +197,12 @@ def _floor(wanted: Tensor, resolution: float | None = None) -> Tensor:
 
 def _resolution(probabilities: Tensor) -> float:
     """Return how finely an EP resolves small probabilities. Only its own results can show that it is coarse."""
-    small = probabilities[(probabilities > 0) & (probabilities < 32 * _SIGMOID_STEP)].astype(float)
-    return _SIGMOID_STEP if small.size and not (small % _SIGMOID_STEP).any() else _HALF_TINY
+    values = _finite(probabilities)
+    # Both tests are loose, since QNN sets the last bit when it widens a float16.
+    if not np.allclose(_finite(values.astype(np.float16)), values, rtol=2.0**-14, atol=0):
+        return _NEGLIGIBLE
+    steps = values[(values > 0) & (values < 32 * _SIGMOID_STEP)] / _SIGMOID_STEP
+    return _SIGMOID_STEP if steps.size and np.allclose(steps.round(), steps, rtol=1e-6, atol=0) else _HALF_TINY
 
 
 def _scale(wanted: Tensor) -> Tensor:

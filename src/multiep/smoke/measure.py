@@ -16,7 +16,7 @@ from multiep.audit.findings import listed
 from multiep.model.options.models import ModelOptions
 from multiep.plugin.library import Plugin
 from multiep.smoke.attempt import NO_KERNELS, Attempt
-from multiep.smoke.compare import Expected, compare_output, is_repeated
+from multiep.smoke.compare import Comparison, Expected, compare_output, is_repeated
 from multiep.smoke.core import Core
 from multiep.smoke.environment import Environment, PluginEnvironment
 from multiep.smoke.inputs import make_inputs, require_known_names
@@ -25,7 +25,7 @@ from multiep.smoke.plugins import no_driver
 from multiep.smoke.remote import Remote
 from multiep.smoke.report import CPU_EP, Device, Latency, ModelRun, Node, Verdict
 from multiep.smoke.session import Session
-from multiep.smoke.tensors import Comparison, Tensor, describe
+from multiep.smoke.tensors import Tensor, describe
 from multiep.util import console
 from multiep.util.scratch import scratch_folder
 from multiep.workload.operators import Input

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from multiep.audit.bundle import Unread, unread_lines
 from multiep.audit.findings import listed
-from multiep.smoke.tensors import Comparison, Tensor, describe
+from multiep.smoke.compare import Comparison
+from multiep.smoke.tensors import Tensor, describe
 from multiep.util.console import printable
 
 State: TypeAlias = Literal["ran", "loaded", "not-run", "failed"]

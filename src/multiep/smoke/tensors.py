@@ -1,6 +1,5 @@
 """Describes and reads the tensors that go into a model and come out of it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -31,16 +30,6 @@ TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 # The relative error that a right EP may make in one number of each floating type. float32 has float16's, since NVIDIA's
 # GPUs multiply it as TF32 and NPUs as float16, and some EPs compute float64 as float32.
 ROUNDING = {"float64": 2.0**-22, "float32": 2.0**-9, "float16": 2.0**-9, "bfloat16": 2.0**-7}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """How one output of a model compares with the CPU EP's."""
-
-    name: str
-    matches: bool | None  # None: it was not compared
-    detail: str
-    largest_difference: float | None = None  # among the finite ones
 
 
 def dtype_of(element_type: int) -> np.dtype[Any]:

@@ -29,12 +29,12 @@ class ModelOptions:
         Mapping[str, str | os.PathLike[str]],
         Flag("--input NAME=FILE", "Feed a .npy file in place of generated values.", parse=assignment, collect=dict),
     ] = field(default_factory=dict)
-    atol: Annotated[
-        float | None, Flag("--atol X", "Set the absolute tolerance. The default depends on the type.", parse=float)
-    ] = None
-    rtol: Annotated[
-        float | None, Flag("--rtol X", "Set the relative tolerance. The default depends on the type.", parse=float)
-    ] = None
+    atol: Annotated[float | None, Flag("--atol X", "Use this absolute tolerance, not a measured one.", parse=float)] = (
+        None
+    )
+    rtol: Annotated[float | None, Flag("--rtol X", "Use this relative tolerance, not a measured one.", parse=float)] = (
+        None
+    )
     runs: Annotated[int, Flag("-r/--runs N", "Time N runs after the first. The default is 3.", parse=int)] = 3
 
     def __post_init__(self) -> None:
@@ -45,4 +45,4 @@ class ModelOptions:
                 raise UsageError(f"The axis {name} cannot have the size {size}.", "Write it like --dim batch=4.")
         for flag, value in (("--atol", self.atol), ("--rtol", self.rtol)):
             if value is not None and not 0 <= value < math.inf:
-                raise UsageError(f"{flag} must be 0 or more, not {value:g}.", "Leave it out for the type's own.")
+                raise UsageError(f"{flag} must be 0 or more, not {value:g}.", "Leave it out for a measured one.")
