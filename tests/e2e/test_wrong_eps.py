@@ -67,7 +67,7 @@ def test_given_tolerances_replace_the_measured_slack(cli, plugins):
 
 def test_a_quantised_output_lends_no_slack_to_another(cli, bundled):
     text = f"m (float[20, 9] x) => (float[20, 9] r, float[20, 9] y) {{ {ROUNDED} y = Mul(x, x) }}"
-    _, runs = smoked(cli, bundled, write_onnx("m.onnx", text), [spoiling("slight", "v *= 1.01f;")])
+    _, runs = smoked(cli, bundled, write_onnx("m.onnx", text), [spoiling("slight", "v *= 1.02f;")])
     assert [output["matches"] for output in runs["slight"]["outputs"]] == [True, False]
 
 
