@@ -63,6 +63,13 @@ def compiled(session: nox.Session) -> None:
     session.run("pytest", "--override-ini=testpaths=tests/compiled", *session.posargs)
 
 
+@nox.session(name="ep-matrix", reuse_venv=True, default=False)
+def ep_matrix(session: nox.Session) -> None:
+    """Run real models on makers' EPs and on wrong ones, and print each verdict; arguments go to pytest."""
+    session.install("-e", ".[test]", "huggingface_hub")
+    session.run("pytest", "tests/e2e/ep_matrix.py", *session.posargs)
+
+
 @nox.session(reuse_venv=True)
 def differential(session: nox.Session) -> None:
     """Hold the readers against other tools on damaged files; arguments go to scripts/differential.py."""
