@@ -1,4 +1,4 @@
-"""Records what a release promises, in tests/promises/<commit>/.
+"""Records what users could store with a release, in tests/promises/<commit>/, and what its manual shows, in latest/.
 
 Run it once for each release, with the Python of a clean checkout of that release:
 
@@ -7,11 +7,7 @@ Run it once for each release, with the Python of a clean checkout of that releas
 It needs a linux-x64 host with git, gcc and g++, and no network: stand-ins come from a server on loopback.
 """
 
-import argparse
-import ast
 import hashlib
-import importlib
-import inspect
 import json
 import os
 import re
@@ -22,14 +18,14 @@ import tempfile
 import threading
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import multiep
-from multiep import api, tasks
+from multiep import api, declare
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.promises import promised
@@ -45,6 +41,7 @@ OUTPUTS = {
     "bundle": "bundle linux-x64-openvino --ort published --skip-smoke --with-vendor --plugin mine",
     "build": f"{_BUILD} --ort archive",
     "package": "package stored/build/linux-x64 --target linux-x64 --format zip,nupkg",
+    "packs": "package cu12 --target linux-x64-cuda --packs --format zip,nupkg",
     "fetch": "fetch openvino/2025.8.0 --platform linux-x64",
     "plugin": "plugin package mine --platform linux-x64 --format zip,nupkg",
 }
@@ -56,46 +53,6 @@ FILLING = (
     "plugin devices mine --ort published --platform linux-x64",
     "pins fetch cmake/0.1 --platform linux-x64",
 )
-# Values that are tried in turn, until the flag takes one.
-VALUES = ("NAME=1", "a|b", "0,2", "2.5", "2", "30d", "20GB")
-BY_METAVAR = {"DIR": "a/b", "PATH": "a/b", "FILE": "a.html", "URL": "https://example.invalid/a", "PIN": "1.26.0"}
-BY_FLAG = {
-    "--config": "Debug",
-    "--cuda-archs": "86,89",
-    "--vs": "stable",
-    "--msvc-toolset": "14.39",
-    "--ref": "main",
-    "--format": "zip,tar.gz,7z,nupkg",
-    "--gpu": "8.6",
-    "--driver": "550.54",
-    "--os": "linux",
-    "--eps": "cuda",
-    "--ep": "cuda",
-    "--target": "linux-x64",
-    "--platform": "linux-x64",
-    "--gpu-stack": "cu12",
-    "--area": "tools",
-    "--accept-license": "nvidia",
-    "--vendor-source": "wheels",
-    "--vendor-layout": "companion",
-    "--plugin": "webgpu",
-    "--ignore": "executable-stack:a*",
-    "--floor": "glibc=2.28",
-    "--package-version": "1.2.3",
-    "--sdk": "cuda=fetch",
-}
-# The parser takes each action of these commands as a plain word, so it does not say which flags go with which.
-ACTIONS = {
-    "pins": {
-        "": ("--offline",),
-        "list": ("--offline",),
-        "fetch cudnn/9.8.0.87": ("--platform", "--offline"),
-        "check": ("--offline",),
-        "check ort/1.26.0": (),
-        "add v1.28.0": ("--repo", "--name", "--like"),
-    },
-    "cache": {"": (), "show": (), "prune": ("--older-than", "--max-size", "--area", "--dry-run")},
-}
 BUILD_SCRIPT = b"""import argparse, os, pathlib, shutil
 parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("--build_dir", type=pathlib.Path)
@@ -223,6 +180,10 @@ def write_other_pins() -> None:
     traits = 'folder = "ep"\n[plugin]\nlibrary = "mine"\noldest-ort = "1.24.0"\nnotices = ["LICENSE"]'
     pins["plugin-mine/1.0.0"] = component(offer("mine.whl", plugin), traits)
     pins["ort-headers/9.0"] = component(offer("headers.zip", {"onnxruntime_ep_c_api.h": b"\n"}))
+    # This and protoc's hide multiep's own pins of those names, whose files are real ones.
+    headers = {"include/onnxruntime_c_api.h": b"#define ORT_API_VERSION 24\n", "LICENSE": b"MIT\n"}
+    headers |= {f"include/{ep}_provider_factory.h": b"\n" for ep in ("cpu", "openvino")}
+    pins["ort-headers/1.24.2"] = component(offer("headers-24.zip", headers))
     offer("ccache.zip", {"ccache/bin/ccache": b"#!/bin/sh\necho ccache version 4.10.1\n"})
     kit = SERVED[f"{ORIGIN}/ccache.zip"]
     listed = {"relative_path": "ccache.zip", "sha256": promised.sha256(kit), "size": len(kit)}
@@ -231,6 +192,10 @@ def write_other_pins() -> None:
         f'schema = 1\ntitle = "ccache"\nlicense = "MIT"\nmanifest = "{ORIGIN}/list.json"\n'
         '[[kits]]\nplatforms = ["linux-x64"]\ntake = "manifest"\ncomponents = ["ccache"]\n'
     )
+    protoc = offer("protoc.zip", {"bin/protoc": b"#!/bin/sh\necho libprotoc 3.21.12\n", "LICENSE": b"MIT\n"})
+    pins["protoc/3.21.12"] = (
+        f'schema = 1\ntitle = "protoc"\nlicense = "MIT"\n[[kits]]\nplatforms = ["linux-x64"]\ndownloads = [{protoc}]\n'
+    )
     write({f"{name}.toml": text for name, text in pins.items()}, "pins")
 
 
@@ -238,6 +203,14 @@ def write_inputs() -> None:
     write_ort_pins()
     write_other_pins()
     cuda = "libonnxruntime_providers_cuda.so"
+    for major in (12, 13):
+        bridge = "libonnxruntime_providers_shared.so"
+        files = {
+            "libonnxruntime.so.1": core("CUDA"),
+            bridge: library(bridge, ["Provider_GetHost", "Provider_SetHost"]),
+            cuda: library(cuda, ["GetProvider"], [bridge, f"libcublas.so.{major}"]),
+        }
+        write({**files, "LICENSE": "MIT\n", "ThirdPartyNotices.txt": "None\n"}, f"cu{major}")
     headers = dict.fromkeys(("cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h", "crt/host_config.h"), "")
     write({**headers, "cuda_runtime_api.h": "#define CUDART_VERSION 12010\n"}, "toolkit/include")
     write(
@@ -316,7 +289,7 @@ def record_files(home: Path) -> dict[str, Any]:
     inputs = snapshot(home, *(each.name for each in home.iterdir() if each.name not in ("scratch", "cache")))
     with serving():
         for line in (*(f"{line} --out stored/{name}" for name, line in OUTPUTS.items()), *FILLING):
-            done = run(line)
+            done = run(promised.unloaded(line))
             assert "error" not in done.json, f"{line}: {done}"
     packages = [each for suffix in ("zip", "nupkg") for each in Path("stored").rglob(f"*.{suffix}")]
     inspected = ["stored/bundle", "stored/build", "stored/fetch", *sorted(each.as_posix() for each in packages)]
@@ -353,54 +326,20 @@ def record_commands(files: Mapping[str, Any]) -> dict[str, Any]:
     return commands
 
 
-def record_python() -> dict[str, Any]:
-    names: list[str] = []
-    for module in map(importlib.import_module, promised.MODULES):
-        statements = ast.parse(inspect.getsource(module)).body
-        own = [match[1] for each in statements if (match := re.match(r"(?:@.*\n)*(?:class )?(\w+)", ast.unparse(each)))]
-        listed = getattr(module, "__all__", [name for name in own if name[0].isupper()])
-        names += [f"{module.__name__}.{name}" for name in listed]
-    return {name: promised.describe(promised.public(name)) for name in names}
-
-
-def with_value(base: list[str], flag: str, action: argparse.Action) -> list[str]:
-    if action.nargs == 0:
-        return [*base, flag]
-    own = BY_FLAG.get(flag) or BY_METAVAR.get(str(action.metavar)) or ("0,2" if "device" in flag else "word")
-    for value in (own, *VALUES):
-        with suppress(api.UsageError):
-            promised.command_parser().parse_args([*base, flag, value])
-            return [*base, flag, value]
-    raise SystemExit(f"No value is known for {flag}.")
-
-
-def command_lines(parser: argparse.ArgumentParser, path: list[str]) -> Iterator[list[str]]:
-    flags = {flag: each for each in parser._actions for flag in each.option_strings if flag not in ("-h", "--help")}
-    words = [each for each in parser._actions if not each.option_strings]
-    if words and isinstance(words[0], argparse._SubParsersAction):
-        for name, inner in words[0].choices.items():
-            lines = list(command_lines(inner, [*path, name]))
-            yield from lines
-            yield from ([*path, flag, *lines[0][len(path) :]] for flag in flags if path)
-    elif path[0] in ACTIONS:
-        for action, own in ACTIONS[path[0]].items():
-            yield (base := [*path, *action.split()])
-            yield from (with_value(base, flag, flags[flag]) for flag in (*own, "--json", "--debug"))
-    else:
-        required = [word for flag, each in flags.items() if each.required for word in (flag, "linux-x64")]
-        yield (base := [*path, *("linux-x64" for each in words if each.nargs in (None, "+")), *required])
-        counts = [2 if each.nargs in ("*", "+") else 1 for each in words]
-        yield [*path, *["linux-x64"] * sum(counts), *required]
-        yield from (with_value(base, flag, each) for flag, each in flags.items())
-
-
-def record_signatures() -> dict[str, str]:
-    """Takes the release's first sample log for each of its signatures."""
-    samples = next(CHECKOUT.glob("tests/**/explain_samples.txt")).read_text(encoding="utf-8")
-    blocks = (each.partition("\n") for each in samples.split("\n== ")[1:])
-    logs = {code: text.split("\n--\n")[0] for code, _, text in blocks}
-    table = next(CHECKOUT.glob("src/**/signatures.toml")).read_text(encoding="utf-8")
-    return {each["code"]: logs[each["code"]] for each in tomllib.loads(table)["signature"]}
+def record_manual() -> dict[str, Any]:
+    """Takes the Python names, the findings and the examples of declarations from the release's own pages."""
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in sorted(CHECKOUT.glob("docs/*.md")))
+    rows = re.findall(r"(?m)^\| `multiep\.api`: ([^|]*)", manual)
+    names = [f"multiep.api.{name}" for row in rows for name in re.findall(r"`(\w+)`", row)]
+    names += [f"multiep.declare.{name}" for name in declare.__all__ if f"`{name}`" in manual]
+    names += re.findall(r"(?m)^\| `(multiep\.\w+\.\w+)\(", manual)
+    sections = re.findall(r"(?ms)^#+ (Error|Warning|Note)s$(.*?)(?=^#)", manual)
+    return {
+        "python": {name: promised.keywords(promised.public(name)) for name in names},
+        "flags": promised.flags(),
+        "findings": {code: kind.lower() for kind, text in sections for code in re.findall(r"(?m)^\| `(.+?)`", text)},
+        "declarations": re.findall(r"(?s)```python\n(from multiep\.declare .*?)```", manual),
+    }
 
 
 def record_pins() -> dict[str, str]:
@@ -420,15 +359,6 @@ def _shapes(text: str) -> Iterator[str]:
         yield f"{shape}={value}" if path.endswith((".origin", ".hash", ".kind", ".take")) else shape
 
 
-def record_fronts() -> dict[str, Any]:
-    write({"noxfile.py": "from multiep.sessions import register\nregister()\n"})
-    listed = {
-        key: promised.sessions_of(noxfile)
-        for key, noxfile in (("registered", Path("noxfile.py")), ("checkout", CHECKOUT / "noxfile.py"))
-    }
-    return {**listed, "tasks": sorted(tasks.collection().task_names)}
-
-
 def as_text(value: Any) -> str:
     """Writes each entry on a line of its own."""
     if isinstance(value, list):
@@ -439,19 +369,16 @@ def as_text(value: Any) -> str:
 def main() -> None:
     if git(CHECKOUT, "status", "--porcelain", "--untracked-files=no"):
         raise SystemExit(f"{CHECKOUT} has changes, so it is no release.")
-    folder = promised.HERE / git(CHECKOUT, "rev-parse", "--short=7", "HEAD")
+    folder, latest = promised.HERE / git(CHECKOUT, "rev-parse", "--short=7", "HEAD"), promised.HERE / "latest"
     with tempfile.TemporaryDirectory() as scratch, promised.working_in(Path(scratch)):
         records = record_files(Path(scratch))
-        records |= {
-            "commands": record_commands(records["inputs"] | records["cache"] | records["outputs"]),
-            "python": record_python(),
-            "flags": list(dict.fromkeys(" ".join(each) for each in command_lines(promised.command_parser(), []))),
-            "findings": promised.finding_severities(),
-            "signatures": record_signatures(),
-            "fronts": record_fronts(),
-        }
-    shutil.rmtree(folder, ignore_errors=True)
-    write({f"{name}.json": as_text(value) for name, value in records.items()}, str(folder))
+        commands = record_commands(records["inputs"] | records["cache"] | records["outputs"])
+    for place, parts in (
+        (folder, records),
+        (latest, {"release": [folder.name], "commands": commands, **record_manual()}),
+    ):
+        shutil.rmtree(place, ignore_errors=True)
+        write({f"{name}.json": as_text(value) for name, value in parts.items()}, str(place))
     write({f"pins/{name}.toml": text for name, text in record_pins().items()}, str(folder))
     print(f"Recorded {folder}")
 

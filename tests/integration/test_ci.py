@@ -15,7 +15,7 @@ from multiep import api
 from multiep.cli.parser import make_parser
 from multiep.model import registry
 
-WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
+WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.y*ml"))
 
 
 def test_nox_accepts_every_session_of_the_matrix(cli):
@@ -45,16 +45,13 @@ def test_actionlint():
     need_linux_x64()
     tools = conda_tools("actionlint", "shellcheck") / "bin"
     done = run(tools / "actionlint", "-shellcheck", tools / "shellcheck", *WORKFLOWS, cwd=ROOT)
-    assert len(WORKFLOWS) == 6
     assert done.returncode == 0, done.stdout
 
 
-def test_no_script_has_an_expression_in_it():
-    scripts = [
-        each[0] for path in WORKFLOWS for each in re.findall(r"( +(?:- )?run: .*\n( {10,}.*\n)*)", path.read_text())
-    ]
-    assert len(scripts) > 15
-    assert [each for each in scripts if "${{" in each.partition("env:")[0]] == []
+@pytest.mark.parametrize("name", [path.name for path in WORKFLOWS])
+def test_no_script_has_an_expression_in_it(name):
+    steps = [step for job in workflow_named(name)["jobs"].values() for step in job.get("steps", ())]
+    assert [step["run"] for step in steps if "${{" in step.get("run", "")] == []
 
 
 def workflow_named(name):

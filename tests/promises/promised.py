@@ -1,11 +1,12 @@
-"""Describes a release's surface and stores its files as text. The recorder and the tests share this module.
+"""Describes what the manual promises, and stores a release's files as text. The recorder and the tests share it.
 
-It reaches multiep by public names only, except in `command_parser` and `finding_severities`.
+It reaches multiep by public names only, except for the command's parser.
 """
 
 import argparse
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib
 import inspect
@@ -15,38 +16,24 @@ import os
 import re
 import struct
 import subprocess
-import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from unittest import mock
 
 import multiep
 from multiep.cli.main import main
+from multiep.cli.parser import make_parser
 
 HERE = Path(__file__).parent
-RELEASES = sorted(each.parent.name for each in HERE.glob("*/python.json"))
-MODULES = ("multiep.api", "multiep.declare", "multiep.sessions", "multiep.tasks")
+RELEASES = sorted(each.parent.name for each in HERE.glob("*/stored.json"))
 _HOME = "{home}"
 _INHERITED = r"MULTIEP_.*|GIT_.*|NOX.*|SOURCE_DATE_EPOCH|LD_LIBRARY_PATH|CC|CXX"
 
 
-def command_parser() -> argparse.ArgumentParser:
-    """Reaches into a private module. Follow the parser here when it moves."""
-    from multiep.cli.parser import make_parser
-
-    return make_parser()
-
-
-def finding_severities() -> dict[str, str]:
-    """Reaches into a private module. Follow the table here when it moves."""
-    from multiep.audit.findings import SEVERITIES
-
-    return dict(SEVERITIES)
-
-
 def recorded(release: str, name: str) -> Any:
+    """Reads a record of a release's files, or with `latest` one of what the latest release's manual shows."""
     return json.loads((HERE / release / f"{name}.json").read_text(encoding="utf-8"))
 
 
@@ -90,6 +77,11 @@ def run(line: str, folder: str = ".", env: Mapping[str, str] | None = None) -> R
     return Run(code, out.getvalue(), err.getvalue())
 
 
+def unloaded(line: str) -> str:
+    """Keeps `package` from loading the stand-ins, which have no code. It began to do that by default after 4c5a734."""
+    return f"{line} --skip-smoke" if line.startswith("package ") and "--skip-smoke" in flags()["package"] else line
+
+
 def compile_core() -> Path:
     Path("core").mkdir()
     compiling = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libonnxruntime.so.1", str(HERE / "core.c")]
@@ -101,22 +93,7 @@ def run_recorded(command: Mapping[str, Any]) -> Run:
     """Runs an entry of commands.toml."""
     if "./core/" in command["line"]:
         compile_core()
-    return run(command["line"], command.get("folder", "."), command.get("env"))
-
-
-def nox(noxfile: Path, *words: str) -> Run:
-    command = [sys.executable, "-m", "nox", "-f", str(noxfile), *words]
-    environment = {**os.environ, "NOX_SCRIPT_MODE": "none"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False, timeout=120)
-    return Run(done.returncode, done.stdout, done.stderr)
-
-
-def sessions_of(noxfile: Path) -> list[str]:
-    """Reads nox's text, since its JSON leaves out the sessions that do not run by default."""
-    done = nox(noxfile, "--list")
-    names = re.findall(r"(?m)^[*-] (\S+)", done.out)
-    assert names, str(done)
-    return names
+    return run(unloaded(command["line"]), command.get("folder", "."), command.get("env"))
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -169,34 +146,41 @@ def verdict(path: str) -> dict[str, Any]:
     }
 
 
-# Python names
+# Flags and Python names
 
 
-def parameters(function: Any) -> list[str]:
-    """Describes each parameter as `KIND name` or `KIND name=default`."""
-    fields = dataclasses.fields(function) if dataclasses.is_dataclass(function) else ()
-    made = {each.name: each.default_factory() for each in fields if callable(each.default_factory)}
-    described = []
-    for name, each in inspect.signature(function).parameters.items():
-        default = made.get(name, each.default)
-        shown = "" if default is each.empty else "=<function>" if callable(default) else f"={default!r}"
-        described.append(f"{each.kind.name} {name}{shown}")
-    return described
+@functools.cache
+def flags() -> dict[str, dict[str, str]]:
+    """Maps each command to what its help shows: each flag's spelling, or an argument's place, and how it is given."""
+
+    def walk(parser: argparse.ArgumentParser, name: str) -> Iterator[tuple[str, dict[str, str]]]:
+        shown = [each for each in parser._actions if each.help != argparse.SUPPRESS]
+        words = [each for each in shown if not each.option_strings]
+        if words and isinstance(words[0], argparse._SubParsersAction):
+            for word, inner in words[0].choices.items():
+                yield from walk(inner, f"{name} {word}".strip())
+            return
+        given = {f"argument {place}": str(each.nargs or 1) for place, each in enumerate(words, 1)}
+        for each in shown:
+            kind = "switch" if each.nargs == 0 else "required" if each.required else "value"
+            given |= dict.fromkeys(each.option_strings, kind)
+        yield name, given
+
+    return dict(walk(make_parser(), ""))
 
 
-def describe(value: Any) -> dict[str, Any]:
-    if not inspect.isclass(value):
-        return {"parameters": parameters(value)} if inspect.isfunction(value) else {}
-    fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-    names = {*fields, *(name for name in dir(value) if not name.startswith("_") and not hasattr(Exception, name))}
-    methods = {name: each for name in names - {*fields} if inspect.isfunction(each := getattr(value, name))}
-    return {
-        "parameters": parameters(value),
-        "bases": [each.__name__ for each in value.__mro__[1:-1]],
-        "members": sorted(names),
-        "methods": {name: parameters(methods[name]) for name in sorted(methods)},
-        **({"exit_code": value.exit_code} if hasattr(value, "exit_code") else {}),
-    }
+def keywords(value: Any) -> list[str]:
+    """Lists the keywords that a function or a class of values takes, those of an `Unpack[TypedDict]` included."""
+    if not inspect.isfunction(value) and not (inspect.isclass(value) and dataclasses.is_dataclass(value)):
+        return []
+    names = []
+    for name, each in inspect.signature(value).parameters.items():
+        if each.kind is each.VAR_KEYWORD:
+            hint = eval(each.annotation, value.__globals__) if isinstance(each.annotation, str) else each.annotation
+            names += [key for table in get_args(hint) for key in table.__annotations__]
+        elif each.kind is not each.VAR_POSITIONAL:
+            names.append(name)
+    return names
 
 
 def public(name: str) -> Any:
@@ -263,7 +247,7 @@ def encode(content: bytes, home: Path) -> dict[str, Any]:
     if content.startswith(b"PK\3\4"):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             return {"zip": {name: encode(archive.read(name), home) for name in archive.namelist()}}
-    return {"text": content.decode().replace(str(home), _HOME)}
+    return {"text": content.decode(errors="surrogateescape").replace(str(home), _HOME)}  # smoke's model is not UTF-8
 
 
 def decode(entry: Mapping[str, Any], home: Path) -> bytes:
@@ -271,12 +255,12 @@ def decode(entry: Mapping[str, Any], home: Path) -> bytes:
         return library(**entry["library"])
     if "zip" in entry:
         return zipped({name: decode(each, home) for name, each in entry["zip"].items()})
-    return str(entry["text"]).replace(_HOME, home.as_posix()).encode()
+    return str(entry["text"]).replace(_HOME, home.as_posix()).encode(errors="surrogateescape")
 
 
 def restore(files: Mapping[str, Mapping[str, Any]], home: Path) -> None:
     """Writes recorded files. A package is zipped anew, so its new hash replaces the old in the files that list it."""
-    last = (".cdx.json", "SHA256SUMS", "created-files.json", "/.git")
+    last = (".cdx.json", "pack-index.json", "SHA256SUMS", "created-files.json", "/.git")
     rehashed: dict[str, str] = {}
     for name in sorted(files, key=lambda name: [name.endswith(each) for each in reversed(last)]):
         path, entry = home / name, files[name]

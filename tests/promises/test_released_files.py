@@ -27,7 +27,7 @@ def stored(release, tmp_path):
 
 
 def succeed(line, folder="."):
-    done = run(line, folder)
+    done = run(promised.unloaded(line), folder)
     assert done.code == 0, f"multiep {line}: {done}"
     return done
 
@@ -76,7 +76,7 @@ def test_the_cache_serves_offline_and_nothing_is_made_again(release, stored):
     promised.restore_release(release, Path.cwd(), outputs=False, git=True)
     before = kept_in_cache()
     for line in (*(f"{line} --out again/{name}" for name, line in stored["outputs"].items()), *stored["filling"]):
-        done = run(f"{line} --offline")
+        done = run(promised.unloaded(f"{line} --offline"))
         assert "error" not in done.json, f"multiep {line}: {done}"
     assert kept_in_cache() == before
 
@@ -123,7 +123,7 @@ def test_inspect_holds_a_package_to_its_manifest(name):
 def test_package_repackages_an_output_with_its_account(name):
     (path,) = Path("stored", name).glob("*/runtime-metadata/runtime-manifest.json")
     old = json.loads(path.read_bytes())
-    done = succeed(f"package {path.parents[1].as_posix()} --skip-smoke --target {old['target']} --out again --offline")
+    done = succeed(f"package {path.parents[1].as_posix()} --target {old['target']} --out again --offline")
     new = manifest_in(done.json["packages"][0])
     keys = [key for key in ("target", "origin", "ort", "source", "flags", "dependencies") if key in old]
     assert {key: new.get(key) for key in keys} == {key: old[key] for key in keys}
@@ -159,6 +159,21 @@ def test_a_rerun_replaces_its_packages_and_keeps_the_other_sums(stored, name):
     assert set(before) < set(sums_in(f"stored/{name}"))
 
 
+def test_a_later_run_adds_its_pack_to_the_index(stored):
+    if "packs" not in stored["outputs"]:
+        pytest.skip("that release had no --packs")
+    index = Path("stored/packs/pack-index.json")
+    old, sums = json.loads(index.read_bytes()), sums_in(index.parent)
+    succeed(f"{stored['outputs']['packs'].replace('cu12', 'cu13')} --out stored/packs --offline")
+    new = json.loads(index.read_bytes())
+    assert sorted(pack["stack"] for pack in new["packs"]) == ["cu12", "cu13"]
+    kept = list(promised.leaves(new | {"packs": [pack for pack in new["packs"] if pack["stack"] == "cu12"]}))
+    facts = [(path, value) for path, value in promised.leaves(old) if not isinstance(value, dict | list)]
+    assert [fact for fact in facts if fact not in kept and fact[0] != "generator"] == []
+    packages = {name: sha256 for name, sha256 in sums.items() if name.endswith((".zip", ".nupkg"))}
+    assert packages.items() < sums_in(index.parent).items()
+
+
 def test_a_fetch_replaces_the_libraries_of_an_earlier_one():
     succeed("fetch openvino/2025.9.1 --platform linux-x64 --out stored/fetch --offline")
     assert [each.name for each in Path("stored/fetch").rglob("libopenvino.so*")] == ["libopenvino.so.2591"]
@@ -179,9 +194,7 @@ def test_a_copy_of_the_released_pins_serves_as_a_pin_folder(release):
 
 
 def test_the_settings_describe_the_nuget_package():
-    done = succeed(
-        "package ../stored/build/linux-x64 --skip-smoke --target linux-x64 --format nupkg --offline", "settings"
-    )
+    done = succeed("package ../stored/build/linux-x64 --target linux-x64 --format nupkg --offline", "settings")
     with zipfile.ZipFile(done.json["packages"][0]) as package:
         text = package.read("Contoso.OnnxRuntime.nuspec").decode()
     for said in ("s authors", "s description", "https://example.invalid/contoso"):

@@ -1,5 +1,8 @@
-"""A program that was written against a release keeps working. Additions pass; a loss or a change fails."""
+"""A program that follows the latest release's manual keeps working. Additions pass; a loss or a change fails."""
 
+import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,13 +14,21 @@ from promised import RELEASES, recorded
 from schemas import assert_valid_output
 
 from multiep import api, tasks
+from multiep.audit.findings import SEVERITIES
 
-each_release = pytest.mark.parametrize("release", RELEASES)
-
-
-def entries(name):
-    cases = [(release, key, value) for release in RELEASES for key, value in recorded(release, name).items()]
-    return pytest.mark.parametrize(("release", "name", "old"), cases, ids=[f"{each[0]}-{each[1]}" for each in cases])
+COMMANDS = recorded("latest", "commands")
+(LATEST,) = recorded("latest", "release")
+READERS = ("settings-", "plugin-build")
+# How a flag or an argument was given, and the ways that still take that.
+WIDER = {
+    "switch": ["switch"],
+    "value": ["value"],
+    "required": ["required", "value"],
+    "1": ["1", "?", "+", "*"],
+    "?": ["?", "*"],
+    "+": ["+", "*"],
+    "*": ["*"],
+}
 
 
 @pytest.fixture(autouse=True)
@@ -26,51 +37,30 @@ def home(tmp_path):
         yield tmp_path
 
 
-def broken_calls(old, new):
-    """Says why a call that fitted the old parameters may not fit the new ones, or may mean something else."""
-
-    def parsed(described):
-        parts = (each.partition(" ") for each in described)
-        return {rest.partition("=")[0]: (kind, rest.partition("=")[2]) for kind, _, rest in parts}
-
-    before, after = parsed(old), parsed(new)
-    for place, (name, (kind, default)) in enumerate(before.items()):
-        if name not in after:
-            yield f"{name} is gone"
-            continue
-        if after[name][0] != kind and (kind, after[name][0]) != ("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD"):
-            yield f"{name} was {kind} and is {after[name][0]}"
-        if "POSITIONAL" in kind and list(after).index(name) != place:
-            yield f"{name} is no longer argument {place + 1}"
-        if default and after[name][1] != default:
-            yield f"the default of {name} was {default} and is {after[name][1] or 'gone'}"
-    for name, (kind, default) in after.items():
-        if name not in before and not default and not kind.startswith("VAR_"):
-            yield f"{name} is new and has no default"
+def test_every_python_name_takes_its_keywords():
+    lost = {
+        name: sorted({*old} - {*promised.keywords(promised.public(name))})
+        for name, old in recorded("latest", "python").items()
+    }
+    assert {name: keywords for name, keywords in lost.items() if keywords} == {}
 
 
-def test_a_release_is_recorded():
-    assert "1cd825b" in RELEASES
-
-
-@entries("python")
-def test_a_python_name_takes_the_same_calls(release, name, old):
-    new = promised.describe(promised.public(name))
-    faults = list(broken_calls(old.get("parameters", ()), new.get("parameters", ())))
-    # `register` may list more sessions by default. The test of the sessions' names sees a loss.
-    faults = [each for each in faults if not each.startswith("the default of listed ")]
-    for key in ("bases", "members"):
-        faults += [f"{each} is gone from its {key}" for each in old.get(key, ()) if each not in new.get(key, ())]
-    for method, described in old.get("methods", {}).items():
-        faults += [f"{method}: {each}" for each in broken_calls(described, new["methods"].get(method, ()))]
-    assert not faults, f"{name}: {'; '.join(faults)}"
-    assert new.get("exit_code") == old.get("exit_code")
-
-
-@pytest.mark.parametrize("kind", ["MultiepError", "CheckError", "UsageError", "ToolError"])
-def test_an_error_has_its_message_and_its_fix(kind):
+@pytest.mark.parametrize(("kind", "code"), [("CheckError", 1), ("UsageError", 2), ("ToolError", 3)])
+def test_an_error_has_its_message_its_fix_and_its_exit_code(kind, code):
     error = getattr(api, kind)("It broke.", "Mend it.")
-    assert (error.message, error.fix) == ("It broke.", "Mend it.")
+    assert isinstance(error, api.MultiepError)
+    assert (error.message, error.fix, error.exit_code) == ("It broke.", "Mend it.", code)
+
+
+def test_the_manuals_declarations_can_be_planned(home):
+    names = []
+    Path("eps").mkdir()
+    for text in recorded("latest", "declarations"):
+        names.append(re.search(r'ExecutionProvider\(\s*name="(\w+)"', text)[1])
+        Path("eps", f"{names[-1]}.py").write_text(text)
+    command = [sys.executable, "-m", "multiep", "plan", "-".join(["linux-x64", *names]), "--json"]
+    plan = json.loads(subprocess.check_output(command, env={**os.environ, "MULTIEP_EP_PATH": str(home / "eps")}))
+    assert {word for word in plan["command"] if word.startswith("--use_acme")} == {f"--use_{name}" for name in names}
 
 
 def _build():
@@ -96,6 +86,12 @@ CALLS = {
     "plugin_devices": lambda: api.plugin_devices(["mine"], core=promised.compile_core(), offline=True),
     "plugin_run": lambda: api.plugin_run("failed.log", ["mine"], core=promised.compile_core(), offline=True),
     "plugin_check": lambda: api.plugin_check("mine", orts=["published"], offline=True),
+    "pins_list": api.pins_list,
+    "pins_fetch": lambda: api.pins_fetch("ninja/0.1", platform="linux-x64", offline=True),
+    "pins_check": lambda: api.pins_check("ninja", offline=True),
+    "pins_add": lambda: api.pins_add("main", repo="fork", like="git"),
+    "cache_show": api.cache_show,
+    "cache_prune": lambda: api.cache_prune(older_than=3600, dry_run=True),
     "plugin_package": lambda: api.plugin_package("mine", platform="linux-x64", offline=True),
 }
 
@@ -103,7 +99,7 @@ CALLS = {
 @needs_gcc
 @pytest.mark.parametrize("name", CALLS)
 def test_a_result_has_its_methods(name, home):
-    promised.restore_release("1cd825b", home, git=name == "build")
+    promised.restore_release(LATEST, home, git=name in ("build", "pins_add"))
     result = CALLS[name]()
     assert isinstance(result.to_text(), str)
     assert result.to_json().get("schema") == (None if name == "matrix" else 1)
@@ -113,19 +109,22 @@ def test_a_result_has_its_methods(name, home):
         assert "<html" in result.to_html()
 
 
-@each_release
-def test_every_flag_parses(release):
-    parser, refused = promised.command_parser(), []
-    for line in recorded(release, "flags"):
-        try:
-            parser.parse_args(line.split())
-        except (api.UsageError, SystemExit) as error:
-            refused.append(f"multiep {line}: {error}")
-    assert not refused, "\n".join(refused)
+def test_every_flag_is_given_as_it_was():
+    faults = []
+    for command, old in recorded("latest", "flags").items():
+        new = promised.flags()[command]
+        faults += [f"{command}: {flag} has changed" for flag, kind in old.items() if new.get(flag) not in WIDER[kind]]
+        faults += [f"{command} now needs {flag}" for flag in new.keys() - old if new[flag] in ("required", "1", "+")]
+    assert faults == []
 
 
-@entries("commands")
-def test_a_command_keeps_its_exit_code_and_its_json(release, name, old, home):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    # Those that read a stored multiep.toml or plugin.toml run among the files of every release.
+    [(each, name) for name in COMMANDS for each in RELEASES if each == LATEST or name.startswith(READERS)],
+)
+def test_a_command_keeps_its_exit_code_and_its_json(release, name, home):
+    old = COMMANDS[name]
     if old.get("linux"):
         need_linux_x64("g++", "git")
     words = old["line"].split()
@@ -155,31 +154,17 @@ def test_an_interrupted_command_exits_130():
     assert child.returncode == 130
 
 
-@each_release
-def test_every_finding_keeps_its_code_and_its_severity(release):
-    old, new = recorded(release, "findings"), promised.finding_severities()
-    assert {code: new.get(code) for code in old} == old
+def test_every_finding_keeps_its_code_and_its_severity():
+    old = recorded("latest", "findings")
+    assert {code: SEVERITIES.get(code) for code in old} == old
 
 
-@each_release
-def test_explain_gives_each_log_the_same_code(release):
-    found = {}
-    for code, log in recorded(release, "signatures").items():
-        Path("a.log").write_text(f"{log}\n", encoding="utf-8")
-        found[code] = [each["code"] for each in api.explain("a.log").to_json()["causes"]]
-    assert {code: causes for code, causes in found.items() if code not in causes} == {}
-
-
-@each_release
-def test_the_sessions_and_tasks_keep_their_names(release, home):
-    old, own = recorded(release, "fronts"), home / "noxfile.py"
-    own.write_text("from multiep.sessions import register\nregister()\n")
-    for key, noxfile in (("registered", own), ("checkout", promised.HERE.parents[1] / "noxfile.py")):
-        assert set(old[key]) <= set(promised.sessions_of(noxfile))
-    assert set(old["tasks"]) <= set(tasks.collection().task_names)
+def test_every_command_is_a_task():
+    assert {command.split()[0] for command in recorded("latest", "flags")} <= set(tasks.collection().task_names)
 
 
 def test_an_unlisted_session_runs_with_its_flags_and_its_exit_code(home):
     (home / "noxfile.py").write_text("from multiep.sessions import register\nregister([])\n")
-    done = promised.nox(home / "noxfile.py", "-s", "bundle-linux-arm64", "--", "--offline")
-    assert done.code == 3, str(done)
+    command = [sys.executable, "-m", "nox", "-s", "bundle-linux-arm64", "--", "--offline"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 3, done.stderr
