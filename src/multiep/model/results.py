@@ -46,7 +46,7 @@ class Result(Printed, frozen=True, kw_only=True):
         raise NotImplementedError
 
 
-class Message(Printed, frozen=True):
+class ErrorMessage(Printed, frozen=True):
     message: str
     fix: str
 
@@ -55,7 +55,7 @@ class Failure(Result, frozen=True, kw_only=True):
     """What any command prints when it fails with an error."""
 
     ok: bool = False
-    error: Message
+    error: ErrorMessage
 
 
 @cache

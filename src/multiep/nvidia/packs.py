@@ -25,7 +25,7 @@ _FEATURE = re.compile(r"(?i)(--|onnxruntime_)(use|enable|disable|minimal|extende
 _OF_A_PACK = re.compile(r"(?i)cuda|tensorrt|attention|cache")
 
 
-class Library(Protocol):
+class GpuLibrary(Protocol):
     @property
     def gpu_code(self) -> Code | None: ...
     def gpu_coverage(self, gpu: int) -> Coverage | None: ...
@@ -35,7 +35,7 @@ class Library(Protocol):
 class PackedProvider:
     """What an EP of a pack runs with: its own library and those of the EPs that it implies, and their runtimes."""
 
-    libraries: Sequence[Library]
+    libraries: Sequence[GpuLibrary]
     runtimes: Mapping[str, str]  # versions, by the kind of pin
 
     def code_for(self, sm: int) -> list[Coverage | None]:

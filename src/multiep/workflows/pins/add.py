@@ -22,7 +22,15 @@ from multiep.util.paths import absolute
 from multiep.util.scratch import scratch_folder
 from multiep.util.unpack import unpack
 from multiep.util.versions import numbers
-from multiep.workflows.pins.drift import ChangedDependency, ChangedFlags, ChangedValue, Drift, Facts, concerns, facts_of
+from multiep.workflows.pins.drift import (
+    ChangedDependency,
+    ChangedFlags,
+    ChangedValue,
+    Drift,
+    TreeFacts,
+    concerns,
+    facts_of,
+)
 from multiep.workflows.pins.folder import require_free_name, write_pin
 from multiep.workspace import Workspace
 
@@ -125,7 +133,7 @@ def _repo_of(name: str, pins: PinStore) -> str:
     return source.repo
 
 
-def _read_new(repo: str, ref: str) -> tuple[str, str, Facts]:
+def _read_new(repo: str, ref: str) -> tuple[str, str, TreeFacts]:
     """Return the ref to pin, its commit and its facts. A branch is pinned by its commit, since it may move."""
     shown = without_password(repo)
     console.step(f"Reading {ref} from {shown}")
@@ -167,7 +175,7 @@ def nearest_pin(version: str, pins: PinStore) -> str:
     return min(equals, key=lambda name: (bool(usable[name].dependencies), len(name), name))
 
 
-def _read_pinned(name: str, pin: OrtPin, fork: str, cache: Cache) -> Facts:
+def _read_pinned(name: str, pin: OrtPin, fork: str, cache: Cache) -> TreeFacts:
     source = pin.source
     if source is None:
         raise UsageError("it has published binaries only")

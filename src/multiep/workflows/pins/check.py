@@ -14,7 +14,7 @@ from multiep.util import console
 from multiep.util.errors import MultiepError, ToolError, UsageError
 from multiep.util.files import sha256_of
 from multiep.util.passwords import without_password
-from multiep.workflows.pins.remote import Origins, Verdict
+from multiep.workflows.pins.remote import Objection, Origins
 from multiep.workflows.pins.served import NewerRelease, newer_releases
 from multiep.workspace import Workspace
 
@@ -63,43 +63,43 @@ def check_pins(only: str | None, workspace: Workspace) -> PinCheck:
     """Check all pins, or only one KIND or KIND/NAME. Nothing is downloaded, changed or deleted."""
     store, kept, offline = workspace.pins, replace(workspace.cache, offline=True), workspace.offline
     names = _chosen(store, only)
-    verdicts: list[tuple[str, Verdict | None]] = []
+    objections: list[tuple[str, Objection | None]] = []
     pins: dict[str, Pin] = {}
     for label in names:
         kind, _, name = label.partition("/")
         try:
             pins[label] = pin = store.read(kind, name)
         except UsageError as error:
-            verdicts.append((label, _wrong(error)))
+            objections.append((label, _wrong(error)))
         else:
-            verdicts += [(label, _wrong(fault)) for fault in store.faults(store.path(kind, name), pin)]
-            verdicts += [(label, misfit) for misfit in _misfits(pin, store)]
+            objections += [(label, _wrong(fault)) for fault in store.faults(store.path(kind, name), pin)]
+            objections += [(label, misfit) for misfit in _misfits(pin, store)]
     if only is None:
-        verdicts.append(("defaults", _about_default(store)))
-    verdicts += _disagreements(pins)
+        objections.append(("defaults", _about_default(store)))
+    objections += _disagreements(pins)
 
     files = [(label, file) for label, pin in pins.items() for file in downloads_in(pin)]
     origins, in_cache = Origins(), cache(partial(_about_cached, kept))
-    questions: list[tuple[str, Callable[[], Verdict | None]]] = []
+    questions: list[tuple[str, Callable[[], Objection | None]]] = []
     questions += [(label, partial(in_cache, file)) for label, file in files]
     if not offline:
         # Not in the threads: most pins share one repository, and if that is down one wait is enough.
-        verdicts += [(label, _about_source(pin, origins, kept)) for label, pin in pins.items()]
+        objections += [(label, _about_source(pin, origins, kept)) for label, pin in pins.items()]
         questions += [(label, partial(origins.about_file, file)) for label, file in files]
         questions += [
             (label, partial(origins.about_address, url)) for label, pin in pins.items() for url in _addresses(pin)
         ]
-    verdicts += _answered(questions)
+    objections += _answered(questions)
     newer: list[NewerRelease] = []
     for kind in () if offline or "/" in (only or "") else dict.fromkeys(label.partition("/")[0] for label in names):
         try:
             newer += newer_releases(kind, store, origins)
         except ToolError as error:
-            verdicts.append((kind, Verdict("unreachable", error.message)))
+            objections.append((kind, Objection("unreachable", error.message)))
         except UsageError:
             continue  # a broken pin, which is reported above
 
-    problems = dict.fromkeys(PinProblem(label, **asdict(verdict)) for label, verdict in verdicts if verdict)
+    problems = dict.fromkeys(PinProblem(label, **asdict(objection)) for label, objection in objections if objection)
     distinct = {kept.path_of(file) for _, file in files}
     cached = sum(path.is_file() for path in distinct)
     ok = all(problem.state != "wrong" for problem in problems)
@@ -114,7 +114,7 @@ def _chosen(store: PinStore, only: str | None) -> list[str]:
     return [f"{folder}/{name}" for folder in ([kind] if kind else store.kinds()) for name in store.names(folder)]
 
 
-def _answered(questions: list[tuple[str, Callable[[], Verdict | None]]]) -> list[tuple[str, Verdict | None]]:
+def _answered(questions: list[tuple[str, Callable[[], Objection | None]]]) -> list[tuple[str, Objection | None]]:
     answers, pool = [], ThreadPoolExecutor(_AT_ONCE)
     try:
         with console.progress("checks") as advance:
@@ -126,11 +126,11 @@ def _answered(questions: list[tuple[str, Callable[[], Verdict | None]]]) -> list
     return answers
 
 
-def _wrong(error: MultiepError) -> Verdict:
-    return Verdict("wrong", error.message, error.fix)
+def _wrong(error: MultiepError) -> Objection:
+    return Objection("wrong", error.message, error.fix)
 
 
-def _about_default(store: PinStore) -> Verdict | None:
+def _about_default(store: PinStore) -> Objection | None:
     try:
         store.path(ORT, store.default_ort)
     except UsageError as error:
@@ -138,7 +138,7 @@ def _about_default(store: PinStore) -> Verdict | None:
     return None
 
 
-def _misfits(pin: Pin, store: PinStore) -> Iterator[Verdict]:
+def _misfits(pin: Pin, store: PinStore) -> Iterator[Objection]:
     """Yield the pins in `uses` that have no build for the CUDA major there."""
     if isinstance(pin, ComponentPin) or not pin.cuda_major:
         return
@@ -148,35 +148,35 @@ def _misfits(pin: Pin, store: PinStore) -> Iterator[Verdict]:
         except UsageError:
             continue  # reported as what it is
         if majors and pin.cuda_major not in majors:
-            yield Verdict("wrong", f"{kind} {name} has no build for CUDA {pin.cuda_major}.", "Correct `uses`.")
+            yield Objection("wrong", f"{kind} {name} has no build for CUDA {pin.cuda_major}.", "Correct `uses`.")
 
 
-def _disagreements(pins: dict[str, Pin]) -> Iterator[tuple[str, Verdict]]:
+def _disagreements(pins: dict[str, Pin]) -> Iterator[tuple[str, Objection]]:
     first: dict[str, tuple[str, str]] = {}
     for label, pin in pins.items():
         for file in downloads_in(pin):
             if file.sha256 and (other := first.setdefault(file.location, (label, file.sha256)))[1] != file.sha256:
                 message = f"{other[0]} has another SHA-256 for {file.file_name}."
-                yield label, Verdict("wrong", message, "`pins fetch` shows which one the origin serves.")
+                yield label, Objection("wrong", message, "`pins fetch` shows which one the origin serves.")
 
 
-def _about_cached(kept: Cache, download: Download) -> Verdict | None:
+def _about_cached(kept: Cache, download: Download) -> Objection | None:
     path = kept.path_of(download)
     try:
         if not path.is_file():
             return None
         if kept.sha256(download) not in (None, sha256_of(path)):
-            return Verdict("wrong", f"{path} does not have the pinned SHA-256.", "Delete it, and it is fetched anew.")
+            return Objection("wrong", f"{path} does not have the pinned SHA-256.", "Delete it, and it is fetched anew.")
         size = path.stat().st_size
     except MultiepError as error:
         return _wrong(error)
     except OSError as error:
-        return Verdict("unreachable", f"Cannot read {path}: {error.strerror}.")
+        return Objection("unreachable", f"Cannot read {path}: {error.strerror}.")
     message = f"{download.file_name} has {size} bytes, and the pin says {download.size}."
-    return None if download.size in (None, size) else Verdict("wrong", message, "Correct `size`.")
+    return None if download.size in (None, size) else Objection("wrong", message, "Correct `size`.")
 
 
-def _about_source(pin: Pin, origins: Origins, kept: Cache) -> Verdict | None:
+def _about_source(pin: Pin, origins: Origins, kept: Cache) -> Objection | None:
     if not isinstance(pin, OrtPin) or not isinstance(source := pin.source, GitSource):
         return None
     try:

@@ -26,7 +26,7 @@ def _titles() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Facts:
+class TreeFacts:
     flags: frozenset[str]
     dependencies: Mapping[str, tree_facts.Dep]
     version: str
@@ -38,13 +38,13 @@ class Facts:
         return getattr(self, key) if key in _TITLES else self.sdks.get(key)
 
 
-def facts_of(tree: Path, subject: str) -> Facts:
+def facts_of(tree: Path, subject: str) -> TreeFacts:
     """Read a tree's facts. Errors call the tree subject, because its folder is a temporary one."""
     version = tree_facts.version(tree)
     if version is None:
         raise UsageError(f"{subject} is not ONNX Runtime: it has no VERSION_NUMBER.", "Check --repo and the ref.")
     try:
-        return Facts(
+        return TreeFacts(
             flags=tree_facts.accepted_flags(tree),
             dependencies={row.name: row for row in tree_facts.dependencies(tree)},
             version=version,
@@ -84,8 +84,8 @@ class ChangedDependency(Printed, frozen=True):
 
 @dataclass(frozen=True)
 class Drift:
-    old: Facts | None  # None where the earlier tree could not be had
-    new: Facts
+    old: TreeFacts | None  # None where the earlier tree could not be had
+    new: TreeFacts
 
     def change(self, key: str) -> ChangedValue:
         """Compare a version that the source states: its own, its API's, CMake's, or an SDK's by its kind of pin."""

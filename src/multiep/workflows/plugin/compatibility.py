@@ -1,4 +1,4 @@
-"""Loads one plugin binary into result pinned release of ONNX Runtime."""
+"""Loads one plugin binary into each pinned release of ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
