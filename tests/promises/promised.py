@@ -176,7 +176,8 @@ def keywords(value: Any) -> list[str]:
     names = []
     for name, each in inspect.signature(value).parameters.items():
         if each.kind is each.VAR_KEYWORD:
-            hint = eval(each.annotation, value.__globals__) if isinstance(each.annotation, str) else each.annotation
+            scope = vars(sys.modules[value.__module__])
+            hint = eval(each.annotation, scope) if isinstance(each.annotation, str) else each.annotation
             names += [key for table in get_args(hint) for key in table.__annotations__]
         elif each.kind is not each.VAR_POSITIONAL:
             names.append(name)
