@@ -1,27 +1,42 @@
 """Writes docs/schemas/: a JSON Schema for each command's --json output, for errors, and for the manifests.
 
-Where a result holds a dataclass that it prints whole, the type here is that dataclass. The tests validate all JSON
-that they get from a command against these schemas, and fail on a key that is not declared.
+Each comes from the type that prints it. The tests validate all JSON that they get from a command against these
+schemas, and fail on a key that is not declared.
 """
 
 import dataclasses
 import json
-from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict
+from functools import cache, reduce
+from operator import or_
+from pathlib import Path, PurePath
+from types import UnionType
+from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
+from msgspec import UnsetType
 
-from multiep.acquire.tree_facts import Dep
+from multiep.acquire.tree_facts import stated_sdks
 from multiep.audit.needs import Requirement
 from multiep.audit.summary import ResolvedImport, Saving, SeenApplication, Telemetry
-from multiep.explain.report import Cause, Evidence
-from multiep.model.manifest import FileEntry, Manifest, VendorManifest
+from multiep.compile.doctor import Diagnosis
+from multiep.explain.report import Explanation
+from multiep.model.manifest import Manifest, VendorManifest
 from multiep.model.pack_index import PackIndex
-from multiep.model.pins import Combination, Download
+from multiep.model.results import Failure, Printed, printed_fields
 from multiep.smoke.compare import Comparison
 from multiep.smoke.report import Device, Latency, PluginResult, ProviderResult, State
-from multiep.workflows.pins.check import PinProblem
-from multiep.workflows.pins.served import NewerRelease
+from multiep.workflows.cache.inventory import CacheSizes
+from multiep.workflows.cache.prune import Pruned
+from multiep.workflows.fetch import FetchResult
+from multiep.workflows.matrix import Matrix
+from multiep.workflows.pins.add import AddedPin
+from multiep.workflows.pins.check import PinCheck
+from multiep.workflows.pins.drift import ChangedValue
+from multiep.workflows.pins.listing import Fetched, PinList
+from multiep.workflows.pins.published import AddedRelease
+from multiep.workflows.plugin.compiler import Built
+from multiep.workflows.plugin.project import Created
+from multiep.workflows.stack import StackChoice
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "schemas"
 Severity = Literal["error", "warning", "note"]
@@ -38,13 +53,6 @@ class Verdict(Versioned):
 class Message(TypedDict):
     message: str
     fix: str
-
-
-class Error(Versioned):
-    """What any command prints when it fails with an error."""
-
-    ok: bool
-    error: Message
 
 
 class Sdk(TypedDict):
@@ -91,35 +99,6 @@ class Plan(Versioned):
     heavy_jobs: int | None
     speed: list[str]
     blockers: list[str]
-
-
-class HostProblem(Message):
-    """Something that the host lacks. `command` is the argument list that installs it."""
-
-    code: str
-    severity: Severity
-    command: list[str] | None
-
-
-class Doctor(Verdict):
-    target: str
-    problems: list[HostProblem]
-
-
-class LogLine(TypedDict):
-    line: int
-    excerpt: str
-
-
-class Explain(Versioned):
-    """`causes` has the root cause first. `errors` has the first lines that look like errors, known or not."""
-
-    log: str
-    causes: list[Cause]
-    errors: list[LogLine]
-    last: LogLine
-    application: str | None
-    other_findings: list[Evidence]
 
 
 class ModelInput(TypedDict):
@@ -270,30 +249,6 @@ class Diff(Versioned):
     not_checked: NotRequired[list[Unread]]
 
 
-class Stack(Verdict):
-    """`pins` has the stack's versions by kind, and `ort` the ONNX Runtime pins for `bundle` and for `build`."""
-
-    stack: str | None
-    stack_without_tensorrt: str | None
-    obstacles: list[str]
-    fallback: str | None
-    gpus: list[str]
-    driver: str | None
-    tensorrt_files: list[str]
-    reasons: list[str]
-    pins: dict[str, str]
-    ort: dict[str, list[str]]
-
-
-class Fetch(Verdict):
-    folder: str
-    platform: str
-    stack: str | None
-    versions: dict[str, str]
-    search_paths: list[str]
-    files: list[FileEntry]
-
-
 class Package(Verdict):
     version: str
     packages: list[str]
@@ -301,149 +256,6 @@ class Package(Verdict):
     telemetry: list[Telemetry]
     index: NotRequired[str]  # with --packs
     not_checked: NotRequired[list[Unread]]
-
-
-class Job(TypedDict):
-    session: str
-    runner: str
-    target: str
-    cuda: bool
-    combine: bool
-
-
-class Matrix(TypedDict):
-    """It has no `schema` key, so that GitHub Actions takes it as it is."""
-
-    include: list[Job]
-
-
-class ListedPin(TypedDict):
-    name: str
-    notes: list[str]
-
-
-class PinsList(Versioned):
-    pins: list[ListedPin]
-
-
-class PinsFetch(Versioned):
-    files: list[str]
-
-
-class PinsCheck(Verdict):
-    """`pins` and `files` count what was checked, and `cached` the files that were hashed in the cache."""
-
-    pins: int
-    files: int
-    cached: int
-    online: bool
-    problems: list[PinProblem]
-    newer: list[NewerRelease]
-
-
-class ChangedDependency(TypedDict):
-    name: str
-    old: Dep | None
-    new: Dep | None
-
-
-class PinsAdd(Versioned):
-    """The new pin, and how its source differs from that of the pin `like`, if that could be `compared`."""
-
-    name: str
-    path: str
-    commit: str
-    like: str
-    compared: bool
-    version: Change
-    api: Change
-    cmake: Change
-    directml: Change
-    flags: Change
-    dependencies: list[ChangedDependency]
-    concerns: list[str]
-    notes: list[str]
-
-
-class PinnedGpuCode(TypedDict):
-    sass: list[str]
-    ptx: list[str]
-    ptx_isa: str | None
-
-
-class PinnedPackage(TypedDict):
-    platform: str
-    eps: list[str]
-    folder: str
-    download: Download
-    notices: str | None
-    carries: list[str]
-    commit: str | None
-    gpu_code: PinnedGpuCode | None
-
-
-class PinsAddPublished(Versioned):
-    """The new pin of `pins add --published`. `runtimes` has the vendor releases that its providers ask for."""
-
-    name: str
-    path: str
-    like: str
-    release: str
-    packages: list[PinnedPackage]
-    runtimes: dict[str, str]
-    uses: dict[str, str]
-    ships: dict[str, str]
-    combinations: list[Combination]
-    concerns: list[str]
-    notes: list[str]
-
-
-class SizedPath(TypedDict):
-    path: str
-    size: int
-
-
-class CacheEntry(SizedPath):
-    area: str
-
-
-class CacheArea(TypedDict):
-    name: str
-    size: int
-    entries: int
-
-
-class Cache(Versioned):
-    root: str
-    size: int
-    unknown: list[SizedPath]
-
-
-class CacheShow(Cache):
-    """Sizes are in bytes. `unknown` lists what multiep did not put there."""
-
-    areas: list[CacheArea]
-
-
-class CachePrune(Cache):
-    """Sizes are in bytes, and `size` is what remains. `in_use` lists what a running command kept."""
-
-    dry_run: bool
-    freed: int
-    removed: list[CacheEntry]
-    in_use: list[CacheEntry]
-    scratch: list[str]  # the folders that killed runs had left
-
-
-class PluginNew(Verdict):
-    folder: str
-    ep_name: str
-
-
-class PluginBuild(Verdict):
-    """`libraries` has the library's path for each platform."""
-
-    libraries: dict[str, str]
 
 
 class PluginDevices(Verdict):
@@ -495,44 +307,65 @@ class PluginPackage(Verdict):
 TYPES: dict[str, type] = {
     "build": Delivery,
     "bundle": Delivery,
-    "cache-prune": CachePrune,
-    "cache-show": CacheShow,
+    "cache-prune": Pruned,
+    "cache-show": CacheSizes,
     "diff": Diff,
-    "doctor": Doctor,
-    "error": Error,
-    "explain": Explain,
-    "fetch": Fetch,
+    "doctor": Diagnosis,
+    "error": Failure,
+    "explain": Explanation,
+    "fetch": FetchResult,
     "inspect": Inspect,
     "matrix": Matrix,
     "pack-index": PackIndex,
     "package": Package,
-    "pins-add": PinsAdd,
-    "pins-add-published": PinsAddPublished,
-    "pins-check": PinsCheck,
-    "pins-fetch": PinsFetch,
-    "pins-list": PinsList,
+    "pins-add": AddedPin,
+    "pins-add-published": AddedRelease,
+    "pins-check": PinCheck,
+    "pins-fetch": Fetched,
+    "pins-list": PinList,
     "plan": Plan,
-    "plugin-build": PluginBuild,
+    "plugin-build": Built,
     "plugin-check": PluginCheck,
     "plugin-devices": PluginDevices,
-    "plugin-new": PluginNew,
+    "plugin-new": Created,
     "plugin-package": PluginPackage,
     "plugin-run": PluginRun,
     "runtime-manifest": Manifest,
     "smoke": Smoke,
-    "stack": Stack,
+    "stack": StackChoice,
     "vendor-manifest": VendorManifest,
 }
 
 
+@cache
+def _as_printed(kind: Any) -> Any:
+    """Return the type of the JSON that `Printed.to_json` makes of a value of this type."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        given = reduce(or_, (_as_printed(each) for each in arguments if each is not UnsetType))
+        return NotRequired[given] if UnsetType in arguments else given
+    if origin and origin is not Literal:
+        return origin[tuple(map(_as_printed, arguments)) if len(arguments) > 1 else _as_printed(arguments[0])]
+    if not isinstance(kind, type):
+        return kind
+    if issubclass(kind, Printed):
+        keys = {field.encode_name: field.type for field in printed_fields(kind)}
+        keys |= dict.fromkeys(stated_sdks(), ChangedValue) if kind is AddedPin else {}  # as its `to_json` adds them
+    elif dataclasses.is_dataclass(kind) or is_typeddict(kind):
+        keys = get_type_hints(kind, include_extras=is_typeddict(kind))
+    else:
+        return str if issubclass(kind, PurePath) else kind
+    make: Any = TypedDict
+    total = getattr(kind, "__total__", True)
+    printed = make(kind.__name__, {key: _as_printed(each) for key, each in keys.items()}, total=total)
+    printed.__doc__ = None if dataclasses.is_dataclass(kind) else kind.__doc__  # a dataclass's is about the code
+    return printed
+
+
 def schema_of(name: str) -> dict[str, Any]:
-    schema = msgspec.json.schema(TYPES[name])
+    schema = msgspec.json.schema(_as_printed(TYPES[name]))
     for definition in schema["$defs"].values():
-        if dataclasses.is_dataclass(globals().get(definition["title"])):
-            # All its fields are always printed, and its docstring is about the code.
-            definition["required"] = sorted(definition["properties"])
-            definition.pop("description", None)
-        elif "description" in definition:
+        if "description" in definition:
             definition["description"] = " ".join(definition["description"].split())
     root: dict[str, Any] = schema["$defs"].pop(schema["$ref"].rpartition("/")[2])
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

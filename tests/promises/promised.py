@@ -16,6 +16,7 @@ import os
 import re
 import struct
 import subprocess
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
