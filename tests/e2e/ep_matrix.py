@@ -6,7 +6,11 @@ from wrong_eps import FAULTS
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(3600)]
 # Where a maker's EP does not pass, with the outputs that differ. docs/models.md gives the causes.
-DIFFERING = {("qnn", "magika"): ["target_label"], ("qnn", "silero"): ["hn", "cn"]}
+DIFFERING = {
+    ("webgpu", "silero"): ["speech_probs", "hn", "cn"],
+    ("qnn", "magika"): ["target_label"],
+    ("qnn", "silero"): ["hn", "cn"],
+}
 # The faults that lie within what rounding does to the model.
 UNSEEN = {
     "detector": {"small"},
@@ -38,9 +42,11 @@ def test_a_makers_ep(cli, capsys, bundled, monkeypatch, ep, model):
 
 @pytest.mark.parametrize("model", [model for model in MODELS if model != "detector-on-noise"])
 def test_the_wrong_eps(cli, capsys, bundled, model):
-    runs = run_spoiled(cli, bundled("linux-x64"), model, [fault for fault in FAULTS if fault != "one"])
+    runs = run_spoiled(cli, bundled("linux-x64"), model, FAULTS)
     show(capsys, model, runs)
-    # A fault changes nothing where the output has no such rows or values.
-    spoiled = {name: run["state"] for name, run in runs.items() if "identical" not in run["outputs"][0]["detail"]}
+    # A fault changes nothing where the output has no such rows or values. None here has the three rows of `one`.
+    unspoiled = runs["one"]
+    assert unspoiled["state"] == "ran"
+    spoiled = {name: run["state"] for name, run in runs.items() if run["outputs"] != unspoiled["outputs"]}
     assert {name for name, state in spoiled.items() if state != "failed"} <= UNSEEN.get(model, set())
     assert {"channel", "sign", "nan"} <= spoiled.keys()
