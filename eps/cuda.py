@@ -70,7 +70,7 @@ def nvcc_threads(context: BuildContext, architectures: int) -> int:
     """Choose nvcc's threads. Each costs a job's memory, so there is one until four files can compile at once."""
     host = context.host
     room = max(1, min(host.cpus, int(host.memory_gib / GIB_PER_NVCC_THREAD)))
-    earlier = host.earlier_heavy_threads if (host.earlier_heavy_threads or 0) <= room else None
+    earlier = context.retry.nvcc_threads if (context.retry.nvcc_threads or 0) <= room else None
     return context.options.nvcc_threads or earlier or max(1, min(architectures, _MOST_THREADS, room // 4))
 
 

@@ -1,4 +1,4 @@
-from multiep.declare import ArtifactRule, BuildContext, Contribution, ExecutionProvider
+from multiep.declare import ArtifactRule, BuildContext, Contribution, ExecutionProvider, UsageError
 
 # Dawn has kept the shader compiler's source in each of these folders.
 _COMPILER_TEXTS = tuple(
@@ -10,7 +10,7 @@ _COMPILER_TEXTS = tuple(
 
 def contribute(context: BuildContext) -> Contribution:
     if context.pin.release < (1, 21):
-        return Contribution(blockers=("The WebGPU EP needs ONNX Runtime 1.21 or later. Choose another with --ort.",))
+        raise UsageError("The WebGPU EP needs ONNX Runtime 1.21 or later.", "Choose another with --ort.")
     uses_node = (1, 23) <= context.pin.release < (1, 28)  # for upstream's generator of shader code
     return Contribution(
         flags=("--use_webgpu",),

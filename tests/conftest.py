@@ -146,6 +146,6 @@ def source():
     """Upstream's real tree, at 1.21.0."""
     need_debian_mirror()
     need("git")
-    tree = api.plan("linux-x64", ort="1.21.0-debian").source
+    tree = api.plan("linux-x64", ort="1.21.0-debian").build.source
     with source_ready(tree, (), Cache(cache_root())):
         return tree.folder

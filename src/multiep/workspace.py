@@ -40,3 +40,7 @@ class Workspace:
 
     def out_folder(self, given: str | os.PathLike[str] | None = None) -> Path:
         return absolute(given or self.settings.defaults.out or "outputs")
+
+    def packages_folder(self, given: str | os.PathLike[str] | None) -> Path:
+        """Return the folder of the commands that write packages and no output folder."""
+        return absolute(given) if given else self.out_folder() / "packages"

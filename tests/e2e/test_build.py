@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ROOT, commit_all, compile_library, git, need_linux_x64, snapshot, write_ort_pin
+from helpers import ROOT, commit_all, compile_library, git, need_linux_x64, snapshot, write_files, write_ort_pin
 
+from multiep import api
 from multiep.util.paths import cache_root
 
 pytestmark = pytest.mark.network
@@ -179,3 +180,28 @@ def test_termination_stops_the_compilers(tree, tmp_path, monkeypatch):
     assert build.returncode == 130
     assert "Traceback" not in said
     assert not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_smoke_test_finds_the_vendor_libraries_of_the_builds_sdk(cli, tree, bundled, monkeypatch):
+    monkeypatch.setenv(
+        "STAND_IN_CORE", str(bundled("linux-x64-openvino", "1.24.1") / "onnxruntime-runtime/libonnxruntime.so.1")
+    )
+    gathered = api.bundle(
+        "linux-x64-openvino",
+        ort="1.24.1",
+        out="whole",
+        formats=["none"],
+        skip_smoke=True,
+        vendor=api.VendorOptions(with_vendor=True),
+    )
+    sdk = write_files("sdk", {"runtime/cmake/OpenVINOConfig.cmake": ""})
+    ignored = shutil.ignore_patterns("libonnxruntime*")
+    shutil.copytree(gathered.folder / "runtimes/linux-x64/native", sdk / "runtime/lib/intel64", ignore=ignored)
+    (tree / "VERSION_NUMBER").write_text("1.24.1")
+    flags = ("--ort", "1.24.1", "--source", tree, "--sdk", f"openvino={sdk}", "--format", "none", "--json")
+    result = cli("build", "linux-x64-openvino", *flags, "--ignore", "nonportable-runpath")
+    assert result.code == 0, result.err
+    assert {each["name"]: each["state"] for each in result.json["smoke"]["providers"]} == {
+        "cpu": "ran",
+        "openvino": "ran",
+    }

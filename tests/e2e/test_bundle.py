@@ -8,7 +8,6 @@ import pytest
 from helpers import found, need, ok, snapshot, write_ort_pin
 
 from multiep.util.paths import cache_root
-from multiep.workflows import output
 
 CUDA_FILES = ["onnxruntime.dll", "onnxruntime_providers_cuda.dll", "onnxruntime_providers_shared.dll"]
 
@@ -73,7 +72,7 @@ def test_a_failed_run_leaves_the_earlier_output_whole(cli, monkeypatch):
 
     assert cli("bundle", "linux-arm64").code == 0
     before = snapshot(Path("outputs/linux-arm64"))
-    monkeypatch.setattr(output, "write_packages", disk_full)
+    monkeypatch.setattr("multiep.release.run.write_artifacts", disk_full)
     result = cli("bundle", "linux-arm64")
     assert result.code == 3
     assert "No space left" in result.err

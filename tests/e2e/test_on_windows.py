@@ -20,7 +20,6 @@ from multiep.pins.store import PinStore
 from multiep.toolchain.tools import SCCACHE
 from multiep.util.process import lines_of, running
 from multiep.util.unpack import unpack
-from multiep.workflows import output
 
 pytestmark = pytest.mark.network
 
@@ -210,7 +209,7 @@ def supply_build_tools(cache):
 
 
 def test_the_flagship_from_the_doctor_to_the_package(windows, machine, origin, monkeypatch):
-    monkeypatch.setattr(output, "write_packages", lambda *arguments: [])
+    monkeypatch.setattr("multiep.release.run.write_artifacts", lambda *arguments: [])
     combined = (
         api.bundle("win-x64-cuda-dml", combine=True, skip_smoke=True, out="published").folder / "onnxruntime-runtime"
     )

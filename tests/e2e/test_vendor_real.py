@@ -20,7 +20,6 @@ from multiep.stage.runpath import set_runpath
 from multiep.util.files import sha256_of
 from multiep.util.paths import cache_root
 from multiep.vendor.gather import libraries_needed_by
-from multiep.workflows import output
 
 NVIDIA = ("--with-vendor", "--accept-license", "nvidia", "--json")
 
@@ -28,7 +27,7 @@ NVIDIA = ("--with-vendor", "--accept-license", "nvidia", "--json")
 @pytest.fixture
 def unpacked_only(monkeypatch):
     """Deflating gigabytes takes a minute, and the OpenVINO test covers the packages."""
-    monkeypatch.setattr(output, "write_packages", lambda *arguments: [])
+    monkeypatch.setattr("multiep.release.run.write_artifacts", lambda *arguments: [])
 
 
 def states(smoke):

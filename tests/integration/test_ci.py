@@ -26,7 +26,7 @@ def test_nox_accepts_every_session_of_the_matrix(cli):
     assert {f"build-{name}" for name in registry.platforms()} < set(sessions)
     listed = json.loads(ok(sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "--list", "--json", "-s", *sessions))
     assert sorted(each["session"] for each in listed) == sorted(sessions)
-    assert [api.plan(row["target"]).target.name for row in matrix["include"]] == [each[6:] for each in sessions]
+    assert [api.plan(row["target"]).target for row in matrix["include"]] == [each[6:] for each in sessions]
 
 
 def test_targets_and_the_runner_can_be_chosen(cli):

@@ -30,13 +30,13 @@ def core(package, pattern="*onnxruntime.[ds]*"):
 
 
 def combination(target):
-    return api.plan(target, options=api.BuildOptions(combine=True)).combination
+    return api.plan(target, options=api.BuildOptions(combine=True)).build.combination
 
 
 def test_upstreams_own_targets_get_the_macros_and_the_export():
     sources = {"own.c": "int a = USE_CUDA;", "other.c": "#ifdef USE_CUDA\n#error\n#endif\nint b;"}
     write_files(".", {"CMakeLists.txt": PROJECT, **sources})
-    defines = api.plan("linux-x64-cuda", options=api.BuildOptions(combine=True)).ep_parts[1].defines | {
+    defines = api.plan("linux-x64-cuda", options=api.BuildOptions(combine=True)).build.ep_parts[1].defines | {
         "CMAKE_MAKE_PROGRAM": build_tool("ninja"),
         "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/compile/cmake/project.cmake",
     }

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, as_toml, build_tool, need_linux_x64, ok, write_files, write_ort_pin, zipped
+from helpers import ROOT, as_toml, build_plan, build_tool, need_linux_x64, ok, write_files, write_ort_pin, zipped
 from real_packages import CACHE, archive, conda_tools
 
 from multiep import api
@@ -17,10 +17,11 @@ from multiep.acquire.cache import Cache
 from multiep.acquire.source import source_ready
 from multiep.acquire.tools import tool_folders
 from multiep.compile.build_state import load_state
-from multiep.compile.planner import Planner
 from multiep.compile.pool import limit_heavy_files
+from multiep.compile.probe import probed
 from multiep.compile.recovery import compile_with_recovery
 from multiep.model.declarations import InstalledSdk
+from multiep.model.host import detect_host
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
 from multiep.plan import acceleration
@@ -70,10 +71,12 @@ def project(origin, monkeypatch, tmp_path):
             download = as_toml(origin.offer("ort.zip", zipped({f"ort/{name}": text for name, text in files.items()})))
             write_ort_pin("small", f'version = "1.21.0"\n[source]\nkind = "archive"\ndownload = {download}')
         chosen = api.BuildOptions(**{"build_dir": tmp_path / "build", "parallel": 2, **options})
-        planner = Planner(parse_target("linux-x64"), "small", PinStore(["pins"]), chosen, None, cache_root())
-        plan = planner.plan()
+        pins = PinStore(["pins"])
+        plan = probed(
+            build_plan(parse_target("linux-x64"), "small", pins.ort("small"), detect_host(), chosen, cache_root()), pins
+        )
         with source_ready(plan.source, (), Cache(cache_root())):
-            plan, log = compile_with_recovery(plan, planner, tool_folders(plan, PinStore(), Cache(CACHE)))
+            plan, log = compile_with_recovery(plan, pins, tool_folders(plan, PinStore(), Cache(CACHE)))
         return plan, log.read_text()
 
     return compile_
@@ -168,7 +171,7 @@ def test_a_clash_takes_one_file_out_of_its_batch_for_good(project, capsys):
 def test_a_true_error_is_reported_from_outside_any_batch(project):
     with pytest.raises(ToolError, match=r"FAILED: .*f1\.cc\.o"):
         project({**sources("a", "b", "c"), "f1": "int broken = ;"})
-    assert load_state(next(Path("build").glob("linux*"))).unbatched == ()
+    assert load_state(next(Path("build").glob("linux*")), cache_root(), Path()).unbatched == ()
 
 
 def test_the_same_compiler_unpacked_on_another_day_compiles_nothing_again(project, tmp_path, monkeypatch):

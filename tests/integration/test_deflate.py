@@ -8,7 +8,7 @@ from pathlib import Path
 
 from helpers import need_linux_x64, ok
 
-from multiep.package import members
+from multiep.binary.ar import members
 from multiep.package.deflate import deflating
 
 PACK = """

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -13,15 +12,14 @@ import promised
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
-from helpers import found, need_linux_x64, ok, snapshot
+from helpers import FORMAT_NAMED, found, need_linux_x64, ok, replace_writer, snapshot
 
 from multiep.model.manifest import Manifest, VendorManifest, encode_manifest, read_manifest
-from multiep.package.formats import formats
-from multiep.package.members import Member
+from multiep.pipeline.members import Member
 from multiep.util.files import sha256_of
 from multiep.util.unpack import unpack
 
-KINDS = [name for name, kind in formats().items() if not kind.is_for_python]  # only `build` makes a core's wheel
+KINDS = [name for name, kind in FORMAT_NAMED.items() if not kind.needs_binding]  # only `build` makes a core's wheel
 ALL = ",".join(KINDS)
 COMMANDS = {
     "build": "build linux-x64 --skip-smoke --sdk ccache=fetch --parallel 1 --ort archive",
@@ -93,12 +91,12 @@ def test_the_same_input_gives_the_same_bytes(deliver, monkeypatch):
 
 def test_a_bad_write_leaves_the_earlier_packages_whole(deliver, monkeypatch):
     folder = deliver("--out out --format zip,tar.gz")[0].parent
-    before, tar = snapshot(folder), formats()["tar.gz"]
+    before, tar = snapshot(folder), FORMAT_NAMED["tar.gz"]
 
     def cutting(path, members, timestamp):
         tar.write(path, [Member(member.name, b"cut") if member.executable else member for member in members], timestamp)
 
-    monkeypatch.setitem(formats(), "tar.gz", replace(tar, write=cutting))
+    replace_writer(monkeypatch, "tar.gz", cutting)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000")
     assert "fails the inspection" in str(deliver("--out out --format zip,tar.gz", code=1))
     assert snapshot(folder) == before

@@ -69,10 +69,11 @@ def test_inspect_refuses_a_pruned_provider_for_another_gpu(cli, folder, gpu):
     [
         ("bundle win-x64-cuda --prune-gpu-code", "needs the GPUs"),
         ("plan win-x64-cuda --prune-gpu-code", "needs the GPUs"),
-        ("package . --skip-smoke --target linux-x64 --prune-gpu-code --gpu 8.6", "No provider of this target"),
+        ("package lib --skip-smoke --target linux-x64 --prune-gpu-code --gpu 8.6", "No provider of this target"),
     ],
 )
 def test_pruning_that_could_do_nothing_is_refused_at_once(cli, command, reason):
+    cuda_folder(Path("lib").absolute())
     result = cli(*command.split(), "--offline")
     assert result.code == 2
     assert reason in result.err

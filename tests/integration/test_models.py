@@ -170,7 +170,7 @@ def test_a_model_with_over_2_gib_in_one_file_cannot_run(cli, core):
 
 def test_upstream_trims_by_our_list_and_inspect_knows_what_is_left(source, bundled):
     options = api.BuildOptions(reduce_ops=True)
-    plan = api.plan("linux-x64", ort="1.21.0-debian", options=options, models=[transformer()])
+    plan = api.plan("linux-x64", ort="1.21.0-debian", options=options, models=[transformer()]).build
     Path("list").write_text("\n".join(plan.operator_config))
     ok(sys.executable, "-B", source / "tools/ci_build/reduce_op_kernels.py", "list", "--cmake_build_dir", "cmake")
     kernels = compiled_kernels(Path("cmake"))

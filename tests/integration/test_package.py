@@ -8,22 +8,33 @@ import struct
 import tarfile
 import xml.etree.ElementTree as ET
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import compile_dll, compile_library, found, need, need_linux_x64, ok, rewrite, run, snapshot
+from helpers import (
+    FORMAT_NAMED,
+    compile_dll,
+    compile_library,
+    found,
+    need,
+    need_linux_x64,
+    ok,
+    replace_writer,
+    rewrite,
+    run,
+    snapshot,
+)
 from real_packages import files, link_into, unpacked
 
 from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.tools import tool_folders
-from multiep.package import members
-from multiep.package.formats import formats, nupkg, sevenzip
+from multiep.binary.ar import members
+from multiep.package.formats import nupkg, sevenzip
 from multiep.package.formats import zip as zip_format
 from multiep.package.formats.tar import write_tar
-from multiep.package.members import Member
 from multiep.pins.store import PinStore
+from multiep.pipeline.members import Member
 from multiep.smoke import model
 from multiep.util.paths import cache_root
 from multiep.util.unpack import unpack
@@ -120,7 +131,7 @@ def test_blocks_join_whatever_the_number_of_threads(varied, monkeypatch, kind):
     need("7zz", "tar")
     for count in (1, 5):
         monkeypatch.setattr(os, "cpu_count", lambda count=count: count)
-        formats()[kind].write(Path(f"{count}.{kind}"), varied, 10**9)
+        FORMAT_NAMED[kind].write(Path(f"{count}.{kind}"), varied, 10**9)
     archive = Path(f"1.{kind}")
     assert archive.read_bytes() == Path(f"5.{kind}").read_bytes()
     Path("theirs").mkdir()
@@ -155,7 +166,7 @@ def test_a_zip_with_a_wrong_file_gets_no_name(cli, small, monkeypatch, is_planne
             given[:] = wrong
         return zip_format.write_zip(path, wrong, timestamp)
 
-    monkeypatch.setitem(formats(), "zip", replace(formats()["zip"], write=faulty))
+    replace_writer(monkeypatch, "zip", faulty)
     result = cli("package", "--skip-smoke", small, "--target", "linux-x64", "--out", "out")
     assert result.code == code, result.err
     assert says in result.err
@@ -197,7 +208,7 @@ def test_a_failure_leaves_the_earlier_packages_whole(cli, small, monkeypatch, fa
         write_tar(path, [Member(each.name, b"cut") if each.executable else each for each in members], timestamp)
         raise failure
 
-    monkeypatch.setitem(formats(), "tar.gz", replace(formats()["tar.gz"], write=faulty))
+    replace_writer(monkeypatch, "tar.gz", faulty)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000")
     assert (cli(*words).code, snapshot(Path("out"))) == (
         {OSError: 3, KeyboardInterrupt: 130}[type(failure)],
@@ -358,7 +369,7 @@ def test_cmake_and_pkg_config_find_a_moved_archive(cli, source, tmp_path):
     Path("main.cc").write_text(PROGRAM)
     expected = " ".join(f"{value:g}" for value in model.DENSE.expected)
 
-    tools = tool_folders(api.plan("linux-x64"), PinStore(), Cache(cache_root()))
+    tools = tool_folders(api.plan("linux-x64").build, PinStore(), Cache(cache_root()))
     environment = {**os.environ, "PATH": os.pathsep.join([*map(str, tools), os.environ["PATH"]])}
     project = "cmake_minimum_required(VERSION 3.20)\nproject(a CXX)\nfind_package(onnxruntime {} REQUIRED)\n"
     project += "add_executable(a main.cc)\n"

@@ -17,8 +17,8 @@ from multiep import api
 from multiep.model.manifest import Source
 from multiep.model.pack_index import Base, InstalledFile
 from multiep.nvidia.packs import interface_features
+from multiep.steps.packs.base import require_suitable
 from multiep.util.errors import UsageError
-from multiep.workflows.packs.base import require_suitable
 
 BASE = "onnxruntime-1.26.0-linux-x64-base"
 CORE = "libonnxruntime.so.1"

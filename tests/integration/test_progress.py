@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import build_tool, write_files
+from helpers import build_plan, build_tool, write_files
 
 from multiep.compile import progress
 from multiep.compile.time_left import TimeLeft
@@ -16,7 +16,6 @@ from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 from multiep.plan.parallelism import Parallelism
 from multiep.util import console
 
@@ -37,7 +36,7 @@ def test_a_silent_heavy_file_shows_its_memory_and_the_time_left(monkeypatch, tmp
     tree = write_files("tree", {"tools/ci_build/build.py": BUILD, "heavy.py": HEAVY})
     options = BuildOptions(source=tree, build_dir=tmp_path / "build")
     host = Host(os="linux", python=sys.executable)
-    plan = plan_build(parse_target("linux-x64"), "1.26.0", PinStore().ort("1.26.0"), host, options, tmp_path)
+    plan = build_plan(parse_target("linux-x64"), "1.26.0", PinStore().ort("1.26.0"), host, options, tmp_path)
     rules = "rule compile\n  command = $run && touch $out\n  description = Building CXX object $out\n"
     rules += "".join(f"build {name}.cc.o: compile\n  run = sleep 0.01\n" for name in "abc")
     rules += f"build flash.cu.o: compile a.cc.o b.cc.o c.cc.o\n  run = {sys.executable} {tree}/heavy.py flash.cu\n"

@@ -88,7 +88,7 @@ def test_every_changed_archive_is_named_and_none_is_kept(origin):
 
 
 def test_only_the_rows_that_a_target_needs_are_taken():
-    requested = {name for part in api.plan("win-x64-cuda-dml").parts for name in part.archives}
+    requested = {name for part in api.plan("win-x64-cuda-dml").build.parts for name in part.archives}
     rows = ("onnx", "cutlass", "directx_headers", "microsoft_wil", "a_new_one", "dawn", "coremltools", "protoc_win64")
     rows += ("cpp_client_telemetry", "curl", "mbedtls")
     assert tuple(name for name in rows if mirror.is_needed(name, requested)) == rows[:5]
@@ -103,7 +103,7 @@ def test_a_pins_patches_and_overrides(origin):
     pin += f'[overrides.eigen]\nurl = "{url}"\nsha1 = "{sha1}"\n'
     pin += '[patches]\nmend = """\n--- a/a.cc\n+++ b/a.cc\n@@ -1 +1 @@\n-wrong\n+right\n"""\n'
     write_ort_pin("mine", pin)
-    plan = api.plan("android-arm64", ort="mine")
+    plan = api.plan("android-arm64", ort="mine").build
     with source_ready(plan.source, plan.dependencies, Cache(cache_root())) as origin_said:
         assert origin_said["patches"] == ["mend"]
     assert [(tree.folder / "a.cc").read_text() for tree in (plan.source, plan.source.original)] == [
@@ -115,7 +115,7 @@ def test_a_pins_patches_and_overrides(origin):
     assert "FETCHCONTENT_FULLY_DISCONNECTED=ON" not in plan.command
 
     write_ort_pin("mine", pin.replace("-wrong", "-absent"))
-    plan = api.plan("android-arm64", ort="mine")
+    plan = api.plan("android-arm64", ort="mine").build
     with (
         pytest.raises(ToolError, match="patch mend does not apply"),
         source_ready(plan.source, (), Cache(cache_root())),

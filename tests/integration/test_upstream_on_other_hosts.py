@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import ROOT, ok, write_files
+from helpers import ROOT, build_plan, ok, write_files
 
 from multiep import api
 from multiep.acquire.tree_facts import accepted_flags
@@ -13,7 +13,6 @@ from multiep.model.declarations import InstalledSdk
 from multiep.model.host import Host, Toolset, VisualStudio
 from multiep.model.target import Target, parse_target, sample_targets
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 
 pytestmark = pytest.mark.network
 
@@ -40,8 +39,8 @@ def run_as(source, tmp_path):
         pin, plans = PinStore().ort("1.21.0"), []
         for target, host, options in cases:
             chosen = api.BuildOptions(build_dir=tmp_path, **options)
-            plans.append(plan_build(target, "1.21.0", pin, replace(host, **facts), chosen, tmp_path))
-        plans = [plan for plan in plans if not plan.blockers]
+            plans.append(build_plan(target, "1.21.0", pin, replace(host, **facts), chosen, tmp_path))
+        plans = [plan for plan in plans if not (plan.blockers or plan.refusals)]
         asked = json.dumps([(plan.host.platform, plan.command[1:]) for plan in plans])
         started = json.loads(
             ok(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,16 +20,19 @@ from multiep import api
 from multiep.acquire.cache import Cache
 from multiep.acquire.origins import debian_mirrors
 from multiep.acquire.tools import tool_folders
+from multiep.compile.resolve import FEATURES
 from multiep.model.host import detect_host
 from multiep.model.pins import Download
 from multiep.model.target import parse_target
+from multiep.package import formats
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
+from multiep.plan.build import BuildSpec, plan_build
 from multiep.util.paths import cache_root
 
 ROOT = Path(__file__).parents[2]
 # Real packages are large, so they stay in the user's own cache between runs.
 LASTING_CACHE = cache_root()
+FORMAT_NAMED = {kind.name: kind for kind in formats.FORMATS}
 MINGW = "x86_64-w64-mingw32-gcc"
 RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
 
@@ -76,10 +80,20 @@ def ok(*command, **options):
     return done.stdout.strip()
 
 
+def build_plan(target, ort, pin, host, options, cache, retry=None):
+    """Upstream's command for a host that is given, and not probed."""
+    return plan_build(BuildSpec(target, ort, pin, options, cache, FEATURES), host, retry)
+
+
+def replace_writer(monkeypatch, name, write):
+    changed = [replace(kind, write=write) if kind.name == name else kind for kind in formats.FORMATS]
+    monkeypatch.setattr(formats, "FORMATS", changed)
+
+
 def build_tool(name):
     """The pinned CMake or Ninja."""
     need_linux_x64()
-    plan = plan_build(parse_target("linux-x64"), "", PinStore().ort("1.26.0"), detect_host(), api.BuildOptions(), CACHE)
+    plan = build_plan(parse_target("linux-x64"), "", PinStore().ort("1.26.0"), detect_host(), api.BuildOptions(), CACHE)
     return shutil.which(name, path=os.pathsep.join(map(str, tool_folders(plan, PinStore(), Cache(CACHE)))))
 
 

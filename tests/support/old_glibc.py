@@ -66,10 +66,10 @@ ANSWER = "1.5 a/b thrown 2.5"
 def toolchain(platform, floor):
     """Fetch the plan's SDKs, prepare the working folder as a build does, and return the plan's CMake defines."""
     options = BuildOptions(floors={"glibc": floor})
-    plan = api.plan(platform, options=options)
+    plan = api.plan(platform, options=options).build
     for sdk in plan.sdks:
         download_sdk(downloadable(sdk, plan, PinStore()), Cache(cache_root()))
-    part = api.plan(platform, options=options).platform_part
+    part = api.plan(platform, options=options).build.platform_part
     part.prepare(Path.cwd())
     return part.defines
 

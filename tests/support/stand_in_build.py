@@ -31,5 +31,7 @@ if "--build" in others and arguments.stand_in != "nothing":
     shutil.copy(os.environ["STAND_IN_CORE"], folder / "libonnxruntime.so.1.26.0")
     (folder / "libonnxruntime.so.1").unlink(missing_ok=True)
     (folder / "libonnxruntime.so.1").symlink_to("libonnxruntime.so.1.26.0")
+    for library in Path(os.environ["STAND_IN_CORE"]).parent.glob("libonnxruntime_providers_*"):
+        shutil.copy(library, folder)
     if "onnxruntime_ENABLE_PYTHON=ON" in others:
         shutil.copytree(os.environ["STAND_IN_PACKAGE"], folder / "onnxruntime", dirs_exist_ok=True)

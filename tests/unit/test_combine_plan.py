@@ -27,7 +27,7 @@ def test_the_flagship_is_planned_with_no_toolkit_and_no_heavy_jobs(cli):
 def test_every_listed_pair_has_a_package_of_its_own_release(ort, pair):
     plan = api.plan(
         "-".join((pair.platform, pair.provider, *pair.core)), ort=ort, options=api.BuildOptions(combine=True)
-    )
+    ).build
     assert f"-{plan.pin.version}-" in plan.combination.package.download.file_name
 
 
@@ -65,7 +65,8 @@ def test_what_may_change_the_interface_is_refused_with_the_reason(cli, command, 
 
 def test_what_leaves_the_interface_alone_is_taken(cli):
     flags = ("--static", "--config", "RelWithDebInfo", "-D", "CMAKE_CXX_FLAGS=-O2 -DNDEBUG -D_FORTIFY_SOURCE=2 -mavx2")
-    assert cli("plan", "linux-x64-cuda", "--combine", *flags, "--", "--use_binskim_compliant_compile_flags").code == 0
+    assert cli("plan", "linux-x64-cuda", "--combine", *flags).code == 0
+    assert cli("plan", "linux-x64-cuda", "--combine", "--", "--use_binskim_compliant_compile_flags").code == 0
 
 
 @pytest.mark.usefixtures("linux_host")

@@ -3,25 +3,24 @@
 from pathlib import Path
 
 import pytest
-from helpers import write_files
+from helpers import build_plan, write_files
 
 from multiep.acquire.sdk_download import copy_flat
 from multiep.acquire.sdks import look_in
 from multiep.model import registry
-from multiep.model.declarations import InstalledSdk
+from multiep.model.declarations import InstalledSdk, RetryState
 from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 
 WINDOWS = Host(os="windows", sdks={"sccache": InstalledSdk("C:/tools")})
 LAUNCHER = "CMAKE_CUDA_COMPILER_LAUNCHER"
 
 
-def plan(target, host=WINDOWS, **options):
+def plan(target, host=WINDOWS, retry=None, **options):
     pin = PinStore().ort("1.26.0")
-    return plan_build(parse_target(target), "1.26.0", pin, host, BuildOptions(**options), Path("/cache"))
+    return build_plan(parse_target(target), "1.26.0", pin, host, BuildOptions(**options), Path("/cache"), retry)
 
 
 def defines(command):
@@ -79,8 +78,9 @@ def test_a_sound_launcher_keeps_the_cuda_files(host, options, launcher):
 
 
 def test_a_folder_that_gave_up_sccache_keeps_its_compilers_options():
-    host = Host(os="windows", sdks=WINDOWS.sdks, uncached=("C", "CXX", "CUDA"))
-    cached, uncached = (plan("win-x64-cuda", each).flags for each in (WINDOWS, host))
+    cached, uncached = (
+        plan("win-x64-cuda", retry=RetryState(uncached=each)).flags for each in ((), ("C", "CXX", "CUDA"))
+    )
     assert set(uncached) - set(cached) == {"CMAKE_C_COMPILER_LAUNCHER=", "CMAKE_CXX_COMPILER_LAUNCHER="}
     assert len(uncached) == len(cached)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from declaring import ACME, ACME_RTX, MANUAL, declaration
-from helpers import toolkit, write_files
+from helpers import build_plan, toolkit, write_files
 
 from multiep import declare
 from multiep.model import registry
@@ -14,11 +14,10 @@ from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 
 
 def plan(target, host):
-    return plan_build(parse_target(target), "1.26.0", PinStore().ort("1.26.0"), host, BuildOptions(), Path("/cache"))
+    return build_plan(parse_target(target), "1.26.0", PinStore().ort("1.26.0"), host, BuildOptions(), Path("/cache"))
 
 
 def test_the_manuals_ep_plans_and_finds_its_sdk(cli, user_eps, monkeypatch):

@@ -6,30 +6,31 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import need_linux_x64, run, toolkit, write_files
+from helpers import build_plan, need_linux_x64, run, toolkit, write_files
 
 from multiep.acquire.cache import Cache
 from multiep.acquire.sdk_download import DownloadableSdk
 from multiep.acquire.sdks import look_in
+from multiep.compile.build_state import load_state, save_state
 from multiep.compile.doctor import diagnose
-from multiep.compile.planner import Planner
+from multiep.compile.probe import probed
+from multiep.compile.run import sdk_libraries
 from multiep.compile.upstream import _environment
-from multiep.model.declarations import InstalledSdk
+from multiep.model.declarations import InstalledSdk, RetryState
 from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.nvidia.sdks import CUDA_TOOLKIT
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
+from multiep.plan.views import ShownPlan
 from multiep.util import files, paths
-from multiep.workflows.build import _sdk_libraries
 
 LINUX, WINDOWS = Host(os="linux"), Host(os="windows")
 STORE = r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.12_3.12.2800.0_x64__qbz5n2kfra8p0"
 
 
 def plan(target, host=WINDOWS, ort="1.26.0", **options):
-    return plan_build(parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"))
+    return build_plan(parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"))
 
 
 def defines(planned):
@@ -200,8 +201,7 @@ def test_a_fetched_toolkit_agrees_with_every_glibc(minor, in_glibc):
 @pytest.mark.parametrize("target", ["win-x64-cuda", "android-arm64"])
 def test_windows_patches_with_gits_program_whatever_is_on_path(monkeypatch, git, target):
     def patch():
-        planner = Planner(parse_target(target), "1.26.0", PinStore(), BuildOptions(), None, Path("/c"), machine=WINDOWS)
-        return defines(planner.plan())["Patch_EXECUTABLE"]
+        return defines(probed(plan(target, WINDOWS), PinStore()))["Patch_EXECUTABLE"]
 
     git += ".exe" * (os.name == "nt")
     home = write_files("Git", {git: "", "usr/bin/patch.exe": ""})
@@ -225,20 +225,11 @@ def test_onnx_gets_the_python_that_runs_the_build():
 
 def test_an_arm64_host_brings_a_protoc_of_its_own_to_a_build_for_x64():
     host = Host(os="linux", arch="arm64")
-    planner = Planner(
-        parse_target("linux-x64"),
-        "1.26.0",
-        PinStore(),
-        BuildOptions(sdks={"protoc": Path("fetch")}),
-        None,
-        Path("/c"),
-        machine=host,
-    )
-    command = planner.plan().command
+    command = probed(plan("linux-x64", host, sdks={"protoc": Path("fetch")}), PinStore()).command
     assert command[command.index("--path_to_protoc_exe") + 1].endswith("/protoc-3.21.12-linux-arm64/bin/protoc")
 
 
-def test_the_smoke_test_gets_the_library_folders_of_the_sdks():
+def test_an_sdks_libraries_are_found_in_the_folder_for_its_cuda_release():
     names = [
         "cuda/bin/cudart64_12.dll",
         "cuda/lib/cudart.lib",
@@ -248,7 +239,7 @@ def test_the_smoke_test_gets_the_library_folders_of_the_sdks():
     top = write_files("sdks", dict.fromkeys(names, ""))
     copies = {"include": top / "cudnn/include/12.8", "lib/x64": top / "cudnn/lib/12.8/x64"}
     host = replace(WINDOWS, sdks={"cuda": InstalledSdk(f"{top}/cuda"), "cudnn": InstalledSdk("/flat", copies=copies)})
-    assert _sdk_libraries(plan("win-x64-cuda-dml", host)) == (top / "cuda/bin", top / "cudnn/bin/12.8")
+    assert sdk_libraries(plan("win-x64-cuda-dml", host)) == (top / "cuda/bin", top / "cudnn/bin/12.8")
 
 
 @pytest.mark.usefixtures("linux_host")
@@ -265,4 +256,16 @@ def test_the_flagships_plan_lists_its_compiler_cache_on_any_host(cli):
         "CMAKE_MSVC_DEBUG_INFORMATION_FORMAT=Embedded" in cli("plan", "win-x64", "--symbols", "--json").json["command"]
     )
     assert cli("plan", "win-x64-cuda-dml", "--plain", "--json").json["speed"] == []
-    assert plan("linux-x64", WINDOWS).to_json()["speed"] == ["ccache keeps every object file", *data["speed"][1:3]]
+    assert ShownPlan.of(plan("linux-x64", WINDOWS)).to_json()["speed"] == [
+        "ccache keeps every object file",
+        *data["speed"][1:3],
+    ]
+
+
+def test_what_a_stored_build_folder_found_out_still_counts():
+    folder = write_files(
+        "build", {"multiep-lessons.json": '{"nvcc_threads": 2, "unbatched": ["a.cc"], "uncached": []}'}
+    )
+    assert load_state(folder, Path("cache"), Path("tree")) == RetryState(nvcc_threads=2, unbatched=("a.cc",))
+    save_state(folder, RetryState(nvcc_threads=1))
+    assert load_state(folder, Path("cache"), Path("tree")) == RetryState(nvcc_threads=1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import need_linux_x64, write_files
+from helpers import build_plan, need_linux_x64, write_files
 
 from multiep.model.binding import Interpreter
 from multiep.model.declarations import InstalledSdk
@@ -14,14 +14,13 @@ from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.package.wheel.extras import requirements_of, vendor_wheels
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 from multiep.toolchain.sysroot import COMPILERS, SYSROOTS
 
 LINUX = Host(os="linux")
 
 
 def plan(target, host=LINUX, ort="1.26.0", **options):
-    return plan_build(parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"))
+    return build_plan(parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"))
 
 
 def defines(planned):
@@ -150,7 +149,7 @@ def test_an_interpreter_that_cannot_serve_is_reported(target, facts, cause):
     write_files("include", {"Python.h": ""})
     sound = Interpreter(program="python", version=(3, 12), machine="x64", include="include", numpy="2.1.0")
     host = Host(os=parse_target(target).platform.os, interpreter=replace(sound, **facts))
-    problems = plan(target, host).binding_part.problems
+    problems = [problem for part in plan(target, host).feature_parts for problem in part.problems]
     assert [cause in problem.message for problem in problems] == [True] * bool(cause)
 
 

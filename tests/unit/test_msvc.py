@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from helpers import build_plan
 
 from multiep.model.declarations import InstalledSdk
 from multiep.model.host import Host, Toolset, VisualStudio
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
 
 X64, ACROSS = (("x64", "x64"),), (("x64", "x64"), ("x64", "arm64"))
 OLD, LAST, NEW = Toolset("14.39.33519", X64), Toolset("14.44.35207", X64, (12, 4)), Toolset("14.50.35717", ACROSS)
@@ -23,7 +23,7 @@ def windows(target, *studios, cuda=None, ort="1.21.0", arch="x64", **options):
     sdks = {"cuda": InstalledSdk("C:/cuda", {"version": cuda})} if cuda else {}
     host = Host(os="windows", arch=arch, visual_studios=studios, sdks=sdks)
     chosen = BuildOptions(sdks=dict.fromkeys(sdks, Path()), **options)
-    return plan_build(parse_target(target), ort, PinStore().ort(ort), host, chosen, Path("cache")).platform_part
+    return build_plan(parse_target(target), ort, PinStore().ort(ort), host, chosen, Path("cache")).platform_part
 
 
 @pytest.mark.parametrize(

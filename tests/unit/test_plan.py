@@ -1,20 +1,22 @@
 from pathlib import Path
 
 import pytest
-from helpers import write_files, write_ort_pin
+from helpers import build_plan, write_files, write_ort_pin
 
-from multiep.model.declarations import InstalledSdk
+from multiep.model.declarations import InstalledSdk, RetryState
 from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.target import parse_target, sample_targets
 from multiep.pins.store import PinStore
-from multiep.plan.build import plan_build
+from multiep.plan.views import ShownPlan
 
 LINUX, WINDOWS, MAC = Host(os="linux"), Host(os="windows"), Host(os="macos", arch="arm64")
 
 
-def plan(target, host=LINUX, ort="1.26.0", **options):
-    return plan_build(parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"))
+def plan(target, host=LINUX, ort="1.26.0", retry=None, **options):
+    return build_plan(
+        parse_target(target), ort, PinStore().ort(ort), host, BuildOptions(**options), Path("/cache"), retry
+    )
 
 
 def after(command, flag):
@@ -89,13 +91,14 @@ def test_arm64_is_crossed_only_from_another_processor():
 def test_the_parallelism_fits_the_memory(target, gib, options, parallelism):
     planned = plan(target, Host(os="linux", cpus=16, memory_gib=gib), **options)
     threads = after(planned.command, "--nvcc_threads") if "--use_cuda" in planned.command else None
-    chosen = (after(planned.command, "--parallel"), planned.to_json()["heavy_jobs"], threads)
+    chosen = (after(planned.command, "--parallel"), ShownPlan.of(planned).to_json()["heavy_jobs"], threads)
     assert tuple(each and int(each) for each in chosen) == parallelism
 
 
 def test_a_build_folder_keeps_its_nvcc_threads_while_they_fit():
-    roomy, tight = (Host(os="linux", cpus=16, memory_gib=gib, earlier_heavy_threads=2) for gib in (128, 6))
-    assert [after(plan("linux-x64-cuda", host).command, "--nvcc_threads") for host in (roomy, tight)] == ["2", "1"]
+    roomy, tight = (Host(os="linux", cpus=16, memory_gib=gib) for gib in (128, 6))
+    plans = [plan("linux-x64-cuda", host, retry=RetryState(nvcc_threads=2)) for host in (roomy, tight)]
+    assert [after(each.command, "--nvcc_threads") for each in plans] == ["2", "1"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,7 @@ def test_the_plan_says_what_each_switch_saves_and_loses(cli):
 def test_any_tree_is_compiled_in_batches_unless_the_build_is_plain(target, options):
     fast, plain = plan(target, **options), plan(target, plain=True, **options)
     assert "MULTIEP_ONLY_LINKED=ON" in fast.command
-    assert "C++ files are compiled in batches" in fast.to_json()["speed"]
+    assert "C++ files are compiled in batches" in ShownPlan.of(fast).to_json()["speed"]
     assert [word for word in plain.command if word.startswith("MULTIEP_")] == []
 
 
@@ -192,8 +195,8 @@ def test_a_users_linker_flags_add_to_ours(cli):
 
 
 def test_a_define_that_upstream_would_overwrite_is_refused():
-    assert "CL environment" in plan("win-x64", WINDOWS, defines={"CMAKE_CXX_FLAGS": "/x"}).blockers[0]
-    assert not plan("linux-x64", defines={"CMAKE_CXX_FLAGS": "-x"}).blockers
+    assert "CL environment" in plan("win-x64", WINDOWS, defines={"CMAKE_CXX_FLAGS": "/x"}).refusals[0]
+    assert not plan("linux-x64", defines={"CMAKE_CXX_FLAGS": "-x"}).refusals
 
 
 def test_one_job_is_enforced_although_upstream_passes_no_limit_for_it():
@@ -223,8 +226,8 @@ def test_openvinos_old_string_abi_reaches_every_file():
 
 
 def test_a_pin_says_what_it_cannot_build():
-    assert "Linux builds only" in plan("win-x64", WINDOWS, ort="1.21.0-debian").blockers[0]
-    assert not plan("linux-x64-cuda", ort="1.21.0-debian").blockers
+    assert "Linux builds only" in plan("win-x64", WINDOWS, ort="1.21.0-debian").refusals[0]
+    assert not plan("linux-x64-cuda", ort="1.21.0-debian").refusals
 
 
 def test_each_source_has_a_build_folder_of_its_own():
@@ -300,7 +303,10 @@ def test_a_plan_looks_at_no_file_and_runs_no_program(monkeypatch):
     with monkeypatch.context() as patch:
         for name in ("os.stat", "os.scandir", "os.listdir", "io.open", "builtins.open", "subprocess.Popen"):
             patch.setattr(name, None)
-        plans = [plan_build(target, "", pin, LINUX, BuildOptions(), Path("/cache")).to_json() for target in targets]
+        plans = [
+            ShownPlan.of(build_plan(target, "", pin, LINUX, BuildOptions(), Path("/cache"))).to_json()
+            for target in targets
+        ]
     assert [data["target"] for data in plans] == [target.name for target in targets]
 
 
@@ -339,7 +345,7 @@ def test_a_migraphx_that_is_too_old_is_known_before_the_compile(ort, header, is_
     ],
 )
 def test_an_eps_files_follow_the_os(target, further):
-    assert plan(target).to_json()["artifacts"][1:] == further
+    assert ShownPlan.of(plan(target)).to_json()["artifacts"][1:] == further
 
 
 @pytest.mark.parametrize(("ort", "needs_node"), [("1.21.0", False), ("1.26.0", True)])

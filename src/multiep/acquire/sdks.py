@@ -9,7 +9,7 @@ from multiep.acquire.sdk_download import DownloadableSdk
 from multiep.model.declarations import InstalledSdk, Sdk
 from multiep.model.options.build import FETCH
 from multiep.pins.store import PinStore
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan
 from multiep.util.errors import UsageError
 from multiep.util.files import short_digest
 from multiep.util.paths import absolute, cache_root
@@ -17,7 +17,7 @@ from multiep.util.process import find_program
 from multiep.util.versions import leading, major, minor, natural_order
 
 
-def find_sdks(plan: Plan, pins: PinStore) -> dict[str, InstalledSdk]:
+def find_sdks(plan: BuildPlan, pins: PinStore) -> dict[str, InstalledSdk]:
     wanted = {sdk.name: sdk for sdk in (*plan.sdks, *plan.speed.optional_tools)}
     for name in plan.options.sdks:
         if name not in wanted:
@@ -29,7 +29,7 @@ def find_sdks(plan: Plan, pins: PinStore) -> dict[str, InstalledSdk]:
     return {name: installed for name, installed in found.items() if installed}
 
 
-def downloadable(sdk: Sdk, plan: Plan, pins: PinStore) -> DownloadableSdk | None:
+def downloadable(sdk: Sdk, plan: BuildPlan, pins: PinStore) -> DownloadableSdk | None:
     platform = plan.host.platform if sdk.for_host else plan.target.platform.name
     return DownloadableSdk.of(sdk.name, sdk.pin_in(plan.pin), platform, plan.pin.cuda_major, pins)
 
@@ -44,7 +44,7 @@ def variables_of(sdk: Sdk, pinned: str | None) -> list[str]:
     return [_for_version(variable, pinned) for variable in sdk.variables]
 
 
-def _find(sdk: Sdk, plan: Plan, pins: PinStore) -> InstalledSdk | None:
+def _find(sdk: Sdk, plan: BuildPlan, pins: PinStore) -> InstalledSdk | None:
     """Choose the SDK to build with. An installed one of the wrong version comes last, for `doctor` to report."""
     pinned, given, cuda = sdk.pin_in(plan.pin), plan.options.sdks.get(sdk.name), plan.pin.cuda_major
     if given and given != FETCH:

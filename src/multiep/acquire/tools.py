@@ -5,7 +5,7 @@ from pathlib import Path
 from multiep.acquire.cache import Cache
 from multiep.acquire.unpacked import make_once
 from multiep.pins.store import PinStore
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan
 from multiep.util import console
 from multiep.util.errors import ToolError
 from multiep.util.process import find_program
@@ -14,7 +14,7 @@ from multiep.util.unpack import unpack
 BUILD_TOOLS = ("cmake", "ninja")
 
 
-def tool_folders(plan: Plan, pins: PinStore, cache: Cache) -> list[Path]:
+def tool_folders(plan: BuildPlan, pins: PinStore, cache: Cache) -> list[Path]:
     """Return the folders of the pinned build tools, to be put first on PATH."""
     default = pins.ort(pins.default_ort).uses
     folders = (

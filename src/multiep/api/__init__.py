@@ -6,11 +6,11 @@ Each result has `to_json()`, which gives what `--json` prints. Failures raise a 
 from multiep.api.auditing import diff, inspect, smoke
 from multiep.api.building import build, doctor, plan
 from multiep.api.cache import cache_prune, cache_show
-from multiep.api.delivering import bundle, package
+from multiep.api.delivering import bundle, package, plugin_package
 from multiep.api.explaining import explain
 from multiep.api.machines import fetch, matrix, stack
 from multiep.api.pins import pins_add, pins_check, pins_fetch, pins_list
-from multiep.api.plugins import plugin_build, plugin_check, plugin_devices, plugin_new, plugin_package, plugin_run
+from multiep.api.plugins import plugin_build, plugin_check, plugin_devices, plugin_new, plugin_run
 from multiep.model.options.build import BuildOptions
 from multiep.model.options.models import ModelOptions
 from multiep.model.options.package import PackageOptions

@@ -7,16 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from multiep.api.defaults import (
-    AnyPath,
-    checked_timeout,
-    standing_criteria,
-)
+from multiep.api.defaults import checked_timeout
+from multiep.audit.standing import standing_criteria
 from multiep.model.options.models import ModelOptions
 from multiep.model.target import parse_provider, parse_target
 from multiep.util import console
 from multiep.util.files import check_output, write_named_file
-from multiep.util.paths import absolute
+from multiep.util.paths import AnyPath, absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:

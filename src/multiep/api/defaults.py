@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable
+from typing import TypedDict
 
 from multiep.model.options.models import ModelOptions
+from multiep.model.options.package import PackageOptions
 from multiep.model.options.vendor import VendorOptions
-from multiep.model.settings import FILE_NAME, Settings
 from multiep.util.errors import UsageError
-
-if TYPE_CHECKING:
-    from multiep.audit.criteria import Criteria
-    from multiep.workload.operators import Workload
-
-AnyPath: TypeAlias = "str | os.PathLike[str]"
+from multiep.util.paths import AnyPath
 
 
 def checked_timeout(timeout: float | None) -> float:
@@ -26,33 +20,16 @@ def checked_timeout(timeout: float | None) -> float:
     return timeout or DEFAULT_TIMEOUT
 
 
-def vendor_options(vendor: VendorOptions | None, settings: Settings) -> VendorOptions:
-    """Refuse flags that would do nothing, and fill in the defaults."""
-    if vendor and vendor.gathering_flags and not vendor.with_vendor:
-        flag = vendor.gathering_flags[0]
-        raise UsageError(f"{flag} does nothing without --with-vendor.", "Add that, or leave this out.")
-    return settings.fill(vendor or VendorOptions())
+class Keywords(TypedDict, total=False):
+    """The keyword arguments that `plan`, `doctor`, `build` and `bundle` share. `make_request` has their defaults."""
 
-
-def delivered_workload(models: Iterable[AnyPath], options: ModelOptions | None, skip_smoke: bool) -> Workload:
-    """Read the models of a build or a bundle, and refuse now what would stop their run after the compile."""
-    from multiep.workload.reader import read_workload
-
-    workload = read_workload(models, options)
-    if workload and not skip_smoke:
-        from multiep.smoke.user_models import require_runnable
-
-        require_runnable(workload)
-    return workload
-
-
-def standing_criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
-    """Combine flags with multiep.toml: they add to its waivers, and replace its floors."""
-    from multiep.audit.criteria import Criteria, Waiver, parse_floors
-
-    try:
-        waivers = [Waiver(waiver.code, waiver.file) for waiver in settings.waivers]
-        standing = parse_floors(settings.floors.items())
-    except UsageError as error:
-        raise UsageError(f"In {FILE_NAME}: {error.message}", error.fix) from error
-    return Criteria(waivers=[*waivers, *map(Waiver.parse, ignore)], floors=standing | parse_floors(floors.items()))
+    ort: str | None
+    out: AnyPath | None
+    formats: Iterable[str]
+    ignore: Iterable[str]
+    skip_smoke: bool
+    vendor: VendorOptions | None
+    packaging: PackageOptions | None
+    plugins: Iterable[AnyPath]
+    models: Iterable[AnyPath]
+    model_options: ModelOptions | None

@@ -5,9 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from multiep.api.defaults import AnyPath
 from multiep.util.errors import UsageError
-from multiep.util.paths import absolute
+from multiep.util.paths import AnyPath, absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:

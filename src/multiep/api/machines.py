@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from multiep.api.defaults import AnyPath
 from multiep.model.options.build import BuildOptions
 from multiep.model.options.vendor import VendorOptions
 from multiep.model.target import CPU, parse_provider, parse_target
 from multiep.nvidia.sdks import TENSORRT, uses_cuda
 from multiep.pins.store import ORT
 from multiep.util.errors import UsageError
-from multiep.util.paths import absolute
+from multiep.util.paths import AnyPath, absolute
 from multiep.workflows.matrix import Matrix, default_targets, make_matrix
 from multiep.workspace import Workspace
 

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from multiep.api.defaults import AnyPath, checked_timeout
-from multiep.api.delivering import make_delivery
-from multiep.model.options.package import PackageOptions
+from multiep.api.defaults import checked_timeout
 from multiep.model.options.plugin import PluginRunOptions
 from multiep.model.target import parse_target
 from multiep.util.errors import UsageError
 from multiep.util.files import check_output
-from multiep.util.paths import absolute
+from multiep.util.paths import AnyPath, absolute
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from multiep.workflows.deliver import Packaged
     from multiep.workflows.plugin.compatibility import Compatibility
     from multiep.workflows.plugin.compiler import Built
     from multiep.workflows.plugin.core_selector import CoreSelector
@@ -119,35 +115,6 @@ def plugin_check(
 
     selector = _core_selector([plugin], accept_licenses, platform, search_paths, timeout, Workspace(offline))
     return check_releases(selector, [_published_ort(selector, name) for name in orts])
-
-
-def plugin_package(
-    plugin: AnyPath,
-    *,
-    platform: str | None = None,
-    formats: Iterable[str] = ("zip",),
-    out: AnyPath | None = None,
-    packaging: PackageOptions | None = None,
-    ignore: Iterable[str] = (),
-    offline: bool = False,
-    accept_licenses: Iterable[str] = (),
-) -> Packaged:
-    """Package a plugin and its dependencies, with no core."""
-    from multiep.plugin.spec import choose
-    from multiep.workflows.plugin.package import package_plugin
-
-    workspace, given = Workspace(offline), packaging or PackageOptions()
-    if given.packs:
-        raise UsageError("A plugin's own package has no base for a pack.", "Leave out `packs`.")
-    # The id, the version and the description in multiep.toml are those of a core's package.
-    filled = workspace.settings.fill(given)
-    options = replace(given, authors=filled.authors, repository=filled.repository)
-    folder = absolute(out) if out else workspace.out_folder() / "packages"
-    accepted = list(accept_licenses)
-    delivery = make_delivery(
-        folder, formats, ignore, None, options, choose([plugin], workspace.pins, accepted), workspace
-    )
-    return package_plugin(_core_selector([plugin], accepted, platform, (), None, workspace).platform, delivery)
 
 
 def _core_selector(

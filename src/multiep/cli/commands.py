@@ -70,9 +70,11 @@ def api(function: str) -> Callable[..., Any]:
 
 
 def _format_help() -> str:
-    from multiep.package.formats import formats  # every writer, which most commands never use
+    from multiep.package.formats import FORMATS  # every writer, which most commands never use
 
-    return f"Write any of {', '.join(formats())}. The default is zip; `none` writes only the folder."
+    return (
+        f"Write any of {', '.join(kind.name for kind in FORMATS)}. The default is zip; `none` writes only the folder."
+    )
 
 
 BUILD_OPTIONS = Options("compiling", "options", BuildOptions)

@@ -3,30 +3,30 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import msgspec
 
+from multiep.model.declarations import RetryState
 from multiep.util.files import remove, short_digest, write_json
 from multiep.util.locks import locked
 
-_STATE, _CONFIGURED = "multiep-lessons.json", "multiep-configured"
+_STATE, _CONFIGURED = "multiep-retries.json", "multiep-configured"
+_STORED_STATE = "multiep-lessons.json"  # its name in stored build folders
 
 
-class BuildState(msgspec.Struct, frozen=True):
-    nvcc_threads: int | None = None
-    unbatched: tuple[str, ...] = ()
-    uncached: tuple[str, ...] = ()
+def load_state(build_folder: Path, cache: Path, tree: Path) -> RetryState:
+    """Return what earlier runs in this folder found out, with the clashes that any build of this tree has met."""
+    state = RetryState()
+    for name in (_STORED_STATE, _STATE):
+        with suppress(OSError, msgspec.DecodeError):
+            state = msgspec.json.decode((build_folder / name).read_bytes(), type=RetryState)
+    return replace(state, unbatched=tuple(sorted({*state.unbatched, *learned_unbatched(cache, tree)})))
 
 
-def load_state(build_folder: Path) -> BuildState:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode((build_folder / _STATE).read_bytes(), type=BuildState)
-    return BuildState()
-
-
-def save_state(build_folder: Path, **changes: object) -> None:
-    write_json(build_folder / _STATE, msgspec.structs.asdict(load_state(build_folder)) | changes)
+def save_state(build_folder: Path, state: RetryState) -> None:
+    write_json(build_folder / _STATE, asdict(state))
 
 
 def learned_unbatched(cache: Path, tree: Path) -> tuple[str, ...]:

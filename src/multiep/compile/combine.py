@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from multiep.acquire.cache import Cache
 from multiep.acquire.published import unpack_matching
+from multiep.acquire.source import describe_download
 from multiep.audit.build_info import vtable_length
 from multiep.audit.facts import Binary
 from multiep.audit.readers import read_binary
-from multiep.model.declarations import BRIDGE, ArtifactRule, Platform, Problem
+from multiep.model.declarations import BRIDGE, ArtifactRule, Contribution, Platform, Problem
+from multiep.model.manifest import Combined, Source
 from multiep.pins.store import PinStore
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan, Built, Feature, Workbench
 from multiep.plan.combine import Combination, can_combine, shaping_option
 from multiep.util import console
 from multiep.util.errors import CheckError, ToolError
@@ -39,7 +43,7 @@ def combination_problems(combination: Combination, cache: Cache) -> Iterator[Pro
             yield Problem("fetch", f"{absent}, and will be fetched ({size}).", severity="note")
 
 
-def suggest_combining(problems: Sequence[Problem], plan: Plan, pins: PinStore) -> list[Problem]:
+def suggest_combining(problems: Sequence[Problem], plan: BuildPlan, pins: PinStore) -> list[Problem]:
     """Offer --combine in the fix of each problem that comes from compiling a provider which is also published."""
     if plan.combination or plan.host.interpreter or not can_combine(plan.target, plan.ort, pins, plan.options):
         return list(problems)
@@ -53,8 +57,19 @@ def suggest_combining(problems: Sequence[Problem], plan: Plan, pins: PinStore) -
     return [replace(each, fix=f"{each.fix} {offer}".strip()) if is_avoidable(each) else each for each in problems]
 
 
+def _finish(built: Built, workbench: Workbench) -> Built:
+    if (pair := built.plan.combination) is None:
+        return built
+    rules = take_published(built.plan, pair, built.rules, workbench.cache)
+    console.warn(pair.caveat)
+    combined = Combined(
+        providers=Source.of(describe_download(pair.package.download, workbench.cache)), caveat=pair.caveat
+    )
+    return replace(built, rules=tuple(rules), provenance=structs.replace(built.provenance, combined=combined))
+
+
 def take_published(
-    plan: Plan, combination: Combination, rules: Sequence[ArtifactRule], cache: Cache
+    plan: BuildPlan, combination: Combination, rules: Sequence[ArtifactRule], cache: Cache
 ) -> list[ArtifactRule]:
     """Unpack the provider and its bridge below the compiled libraries, and return the rules with their new places."""
     platform, package = plan.target.platform, combination.package
@@ -89,3 +104,9 @@ def _core_in(folder: Path, platform: Platform) -> Binary:
     if core := next(filter(None, map(read_binary, files)), None):
         return core
     raise ToolError(f"{folder} holds no core.", "Check that your flags or defines did not turn that part off.")
+
+
+# The provider's own flags are replaced by `Combination.contribution`.
+FEATURE = Feature(
+    contribute=lambda context: Contribution(folder_suffix="-combined" * context.options.combine), finish=_finish
+)

@@ -13,9 +13,10 @@ from multiep.compile.combine import combination_problems, suggest_combining
 from multiep.compile.upstream_paths import missing_paths
 from multiep.model.declarations import Problem, Sdk
 from multiep.model.host import Host
+from multiep.model.pins import ComponentPin
 from multiep.model.results import Printed, Result, Unprinted
 from multiep.pins.store import PinStore
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan
 from multiep.plan.sources import unpinned_commit
 from multiep.plan.views import quoted
 from multiep.toolchain import vswhere
@@ -65,11 +66,17 @@ class Diagnosis(Result, frozen=True):
         return "\n".join([*lines, verdict + hint])
 
 
-def diagnose(plan: Plan, pins: PinStore, cache: Cache, accept_licenses: Sequence[str]) -> Diagnosis:
+def diagnose(
+    plan: BuildPlan, pins: PinStore, cache: Cache, accept_licenses: Sequence[str], shipped: Sequence[ComponentPin] = ()
+) -> Diagnosis:
+    """`shipped` has the pins of the vendor libraries that go into the packages."""
+    accepted = {name.strip().lower() for name in accept_licenses}
     problems = [Problem("cannot-build", blocker) for blocker in plan.blockers]
     problems += filter(None, [unpinned_commit(plan.source)])
+    for pin in (pin for pin in shipped if pin.accept and pin.accept not in accepted):
+        fix = f"If you accept {pin.terms}, add --accept-license {pin.accept}."
+        problems.append(Problem("license", f"--with-vendor ships {pin.title}, which has its maker's own terms.", fix))
     if plan.is_for_this_host:
-        accepted = {name.strip().lower() for name in accept_licenses}
         problems += [*_programs(plan), *(problem for part in plan.parts for problem in part.problems)]
         problems += [problem for sdk in plan.sdks for problem in _sdk(sdk, plan, pins, cache, accepted)]
         problems += [*_room(plan, pins, cache), *_paths(plan, cache), *_options(plan, cache)]
@@ -97,7 +104,7 @@ def install_missing(diagnosis: Diagnosis) -> bool:
     return bool(commands)
 
 
-def _programs(plan: Plan) -> Iterator[Problem]:
+def _programs(plan: BuildPlan) -> Iterator[Problem]:
     for program in (name for name in plan.programs if not find_program(name)):
         yield Problem(
             "missing-program", f"{program} is not on PATH.", "Install it.", install_command(program, plan.host)
@@ -113,7 +120,7 @@ def _programs(plan: Plan) -> Iterator[Problem]:
         )
 
 
-def _sdk(sdk: Sdk, plan: Plan, pins: PinStore, cache: Cache, accepted: set[str]) -> Iterator[Problem]:
+def _sdk(sdk: Sdk, plan: BuildPlan, pins: PinStore, cache: Cache, accepted: set[str]) -> Iterator[Problem]:
     pinned, installed = sdk.pin_in(plan.pin), plan.host.sdks.get(sdk.name)
     title, ways = (
         f"{sdk.title} {pinned or ''}".strip(),
@@ -153,7 +160,7 @@ def _sdk(sdk: Sdk, plan: Plan, pins: PinStore, cache: Cache, accepted: set[str])
             )
 
 
-def _room(plan: Plan, pins: PinStore, cache: Cache) -> Iterator[Problem]:
+def _room(plan: BuildPlan, pins: PinStore, cache: Cache) -> Iterator[Problem]:
     """Warn of too little disk space or memory. The needs are estimates, so they never refuse a build."""
     sdks = [
         downloadable(sdk, plan, pins) for sdk in plan.sdks if (found := plan.host.sdks.get(sdk.name)) and found.to_fetch
@@ -172,7 +179,7 @@ def _room(plan: Plan, pins: PinStore, cache: Cache) -> Iterator[Problem]:
         yield Problem("memory", message, fix, severity="warning")
 
 
-def _paths(plan: Plan, cache: Cache) -> Iterator[Problem]:
+def _paths(plan: BuildPlan, cache: Cache) -> Iterator[Problem]:
     for way, folder in (("MULTIEP_CACHE", cache.root), ("--build-dir", plan.build_folder)):
         if is_redirected(folder):
             message = f"The Microsoft Store's Python would hide {folder} from git, CMake and the compiler."
@@ -188,7 +195,7 @@ def _paths(plan: Plan, cache: Cache) -> Iterator[Problem]:
             )
 
 
-def _options(plan: Plan, cache: Cache) -> Iterator[Problem]:
+def _options(plan: BuildPlan, cache: Cache) -> Iterator[Problem]:
     if plan.options.remote_cache and plan.speed.compiler_cache is not CCACHE:
         yield Problem("remote-cache", "This build uses no ccache, so the remote cache is idle.", severity="warning")
     for sdk in plan.sdks if plan.generator.startswith("Visual Studio") else ():

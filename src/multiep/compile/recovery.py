@@ -9,10 +9,12 @@ from pathlib import Path
 from multiep.compile import batching
 from multiep.compile.build_state import learn_unbatched, save_state
 from multiep.compile.failed_steps import Blame, failed_steps
-from multiep.compile.planner import Planner
 from multiep.compile.upstream import BuildAttempt, run_upstream
+from multiep.explain.diagnose import Context, explain_log
+from multiep.model.declarations import RetryState
+from multiep.pins.store import PinStore
 from multiep.plan.acceleration import EVERYTHING, LANGUAGES
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan, plan_build
 from multiep.toolchain.tools import SCCACHE
 from multiep.util import console
 from multiep.util.errors import ToolError
@@ -23,37 +25,36 @@ _ABOUT_GENERATED_FILE = re.compile(r"No such file|file not found|C1083|\.pb\.(h|
 _CACHE_FAILED = "compiler-cache-failed"
 
 
-def compile_with_recovery(plan: Plan, planner: Planner, tools: Sequence[Path]) -> tuple[Plan, Path]:
+def compile_with_recovery(plan: BuildPlan, pins: PinStore, tools: Sequence[Path]) -> tuple[BuildPlan, Path]:
     """Return the plan that succeeded, and its log."""
     failures: Counter[str] = Counter()
-    earlier = plan.host
+    earlier = plan.retry
     while True:  # each retry has fewer jobs, or fewer batched or cached files, so they come to an end
         if plan.parallelism.heavy:
-            save_state(plan.build_folder, nvcc_threads=plan.parallelism.heavy.threads)
+            plan = replace(plan, retry=replace(plan.retry, nvcc_threads=plan.parallelism.heavy.threads))
+        save_state(plan.build_folder, plan.retry)  # for the next run, should this one be stopped
         attempt = run_upstream(plan, tools)
         if attempt.code == 0:
-            if plan.speed.is_batched and plan.host.unbatched != earlier.unbatched:
-                learn_unbatched(planner.cache, plan.source.folder, plan.host.unbatched)
+            if plan.speed.is_batched and plan.retry.unbatched != earlier.unbatched:
+                learn_unbatched(plan.spec.cache, plan.source.folder, plan.retry.unbatched)
             return plan, attempt.log
-        from multiep.explain.diagnose import Context, explain_log
-
-        explanation = explain_log(attempt.log, Context(planner.pins))
+        explanation = explain_log(attempt.log, Context(pins))
         causes = {cause.code for cause in explanation.causes}
         if "out-of-memory" in causes or attempt.code in (-9, 137):
-            following = _slower(plan, planner) or _plain(plan, planner, attempt, causes)
+            following = _slower(plan) or _plain(plan, attempt, causes)
         elif "disk-full" in causes:
             following = None
         else:
             following = (
-                _uncached(plan, planner, causes)
-                or _without_clashes(plan, planner, attempt, tools, failures)
-                or _plain(plan, planner, attempt, causes)
+                _uncached(plan, causes)
+                or _without_clashes(plan, attempt, tools, failures)
+                or _plain(plan, attempt, causes)
             )
         if following is None:
             break
         plan = following
     # The batches and the cache were not at fault after all.
-    save_state(plan.build_folder, unbatched=earlier.unbatched, uncached=earlier.uncached)
+    save_state(plan.build_folder, replace(earlier, nvcc_threads=plan.retry.nvcc_threads))
     known = f"\n\n{explanation.to_text()}" if explanation.causes else ""
     raise ToolError(
         f"Upstream's build.py failed with exit code {attempt.code}:\n{attempt.excerpt}{known}",
@@ -61,12 +62,16 @@ def compile_with_recovery(plan: Plan, planner: Planner, tools: Sequence[Path]) -
     )
 
 
-def _slower(plan: Plan, planner: Planner) -> Plan | None:
+def _again(plan: BuildPlan, retry: RetryState) -> BuildPlan:
+    return replace(plan_build(plan.spec, plan.host, retry), parallelism=plan.parallelism)
+
+
+def _slower(plan: BuildPlan) -> BuildPlan | None:
     """Plan for half the jobs. Lower nvcc's threads last, since a change of their number recompiles every CUDA file."""
     parallelism, heavy = plan.parallelism.halved(), plan.parallelism.heavy
     if parallelism is None and heavy and heavy.threads > 1:
-        planner.options = replace(planner.options, nvcc_threads=1)
-        plan, parallelism = planner.plan(), replace(plan.parallelism, heavy=replace(heavy, threads=1))
+        parallelism = replace(plan.parallelism, heavy=replace(heavy, threads=1))
+        plan = plan_build(replace(plan.spec, options=replace(plan.options, nvcc_threads=1)), plan.host, plan.retry)
     if parallelism is None:
         return None
     console.warn(f"the compile ran out of memory, and goes on with {parallelism}.")
@@ -74,8 +79,8 @@ def _slower(plan: Plan, planner: Planner) -> Plan | None:
 
 
 def _without_clashes(
-    plan: Plan, planner: Planner, attempt: BuildAttempt, tools: Sequence[Path], failures: Counter[str]
-) -> Plan | None:
+    plan: BuildPlan, attempt: BuildAttempt, tools: Sequence[Path], failures: Counter[str]
+) -> BuildPlan | None:
     """Plan to compile the files that break a batch one by one, since two of them may define the same name."""
     if not (failed := _failed_batches(plan, attempt.log)):
         return None
@@ -88,20 +93,19 @@ def _without_clashes(
         named, including = (members & set(map(batching.ending_of, paths)) for paths in blame)
         # A file that is wrongly blamed would be followed by the next, so a batch has two chances.
         unbatched |= (named or including or members) if failures[batch.name] <= 2 else members
-    if not unbatched - set(plan.host.unbatched):
+    if not unbatched - set(plan.retry.unbatched):
         return None
     console.warn(f"these are now compiled one by one: {', '.join(sorted(unbatched))}")
-    save_state(plan.build_folder, unbatched=sorted({*plan.host.unbatched, *unbatched}))
-    return replace(planner.plan(), parallelism=plan.parallelism)
+    return _again(plan, replace(plan.retry, unbatched=tuple(sorted({*plan.retry.unbatched, *unbatched}))))
 
 
-def _failed_batches(plan: Plan, log: Path) -> dict[Path, Blame]:
+def _failed_batches(plan: BuildPlan, log: Path) -> dict[Path, Blame]:
     folder = plan.build_folder / plan.config / batching.FOLDER
     failed = {folder / Path(output).stem: blame for output, blame in failed_steps(log).items()}
     return {batch: blame for batch, blame in failed.items() if batch.is_file()}
 
 
-def _plain(plan: Plan, planner: Planner, attempt: BuildAttempt, causes: set[str]) -> Plan | None:
+def _plain(plan: BuildPlan, attempt: BuildAttempt, causes: set[str]) -> BuildPlan | None:
     """Plan with no speed-up but the compiler cache, unless a plain build would fail in just the same way."""
     if not plan.speed.is_batched:
         return None
@@ -113,21 +117,18 @@ def _plain(plan: Plan, planner: Planner, attempt: BuildAttempt, causes: set[str]
     elif causes:  # it did not get to compiling, and the reason is known
         return None
     console.warn("the build failed, and goes on without batches in case they are at fault. That takes longer.")
-    save_state(plan.build_folder, unbatched=[EVERYTHING])
-    return replace(planner.plan(), parallelism=plan.parallelism)
+    return _again(plan, replace(plan.retry, unbatched=(EVERYTHING,)))
 
 
-def _uncached(plan: Plan, planner: Planner, causes: set[str]) -> Plan | None:
+def _uncached(plan: BuildPlan, causes: set[str]) -> BuildPlan | None:
     """Plan without sccache if it has failed, or if a link lacks symbols, as it would after a wrong object file."""
     if plan.speed.compiler_cache is not SCCACHE:
         return None
     if _CACHE_FAILED in causes:
         console.warn("sccache failed, so this build folder's files are now compiled without it.")
-        save_state(plan.build_folder, uncached=LANGUAGES)
-    elif causes == {"undefined-reference"}:
+        return _again(plan, replace(plan.retry, uncached=LANGUAGES))
+    if causes == {"undefined-reference"}:
         # Either may be at fault, and to try each alone would compile everything twice.
         console.warn("a link lacks symbols, so the build goes on without sccache and batches. That takes longer.")
-        save_state(plan.build_folder, uncached=LANGUAGES, unbatched=[EVERYTHING])
-    else:
-        return None
-    return replace(planner.plan(), parallelism=plan.parallelism)
+        return _again(plan, replace(plan.retry, uncached=LANGUAGES, unbatched=(EVERYTHING,)))
+    return None

@@ -1,4 +1,7 @@
-"""Merges the archives that upstream links its shared core from into one static library."""
+"""`--static` and `--msvc-runtime`: merges the archives that upstream links its shared core from into one library.
+
+A static build compiles exactly what the shared one does, so the two share a build folder and the compiler cache.
+"""
 
 import os
 import re
@@ -7,23 +10,53 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from multiep.compile.link_line import LinkLine, read_link_line
-from multiep.model.declarations import ArtifactRule, BinaryFormat
+from multiep.model.declarations import ArtifactRule, BinaryFormat, BuildContext, Contribution
 from multiep.model.manifest import StaticLink
-from multiep.plan.build import Plan
-from multiep.plan.static import STATIC_RUNTIME_FLAG
+from multiep.plan.build import BuildPlan, Built, Feature, Workbench
 from multiep.toolchain.sysroot import OLD_RUNTIME
 from multiep.util import console
-from multiep.util.errors import ToolError
+from multiep.util.errors import ToolError, UsageError
 from multiep.util.files import link_or_copy, rename
 from multiep.util.scratch import scratch_folder
 
+STATIC_RUNTIME_FLAG = "--enable_msvc_static_runtime"
 # A folder of its own: on Windows the import library has the same name.
 _FOLDER = "multiep-static"
 _LARGEST_LIB = 2**32 - 1  # its index has offsets of 32 bits
 
 
-def build_static_core(plan: Plan) -> StaticLink:
+def _contribute(context: BuildContext) -> Contribution:
+    target, options = context.target, context.options
+    if options.msvc_runtime and target.platform.os != "windows":
+        raise UsageError(f"{target.name} does not use MSVC, so --msvc-runtime means nothing.", "Leave it out.")
+    if options.msvc_runtime == "dynamic" and STATIC_RUNTIME_FLAG in options.upstream_flags:
+        raise UsageError(f"--msvc-runtime dynamic contradicts {STATIC_RUNTIME_FLAG}.", "Leave one of them out.")
+    if options.static and "--enable_lto" in options.upstream_flags:
+        raise UsageError(
+            "With --enable_lto the archive of --static would hold no machine code, and only this very compiler "
+            "could link it.",
+            "Leave one of them out.",
+        )
+    return Contribution(
+        flags=(STATIC_RUNTIME_FLAG,) if options.msvc_runtime == "static" else (),
+        defines={"MULTIEP_STATIC": "ON"} if options.static else {},
+        core=ArtifactRule(target.platform.static_core) if options.static else None,
+        qualifiers=("mt",) if options.msvc_runtime == "static" or STATIC_RUNTIME_FLAG in options.upstream_flags else (),
+    )
+
+
+def _finish(built: Built, workbench: Workbench) -> Built:
+    if not built.plan.options.static:
+        return built
+    name, link = built.plan.target.platform.static_core, build_static_core(built.plan)
+    rules = tuple(ArtifactRule(f"{_FOLDER}/{name}") if rule.pattern == name else rule for rule in built.rules)
+    return replace(built, rules=rules, provenance=structs.replace(built.provenance, static=link))
+
+
+def build_static_core(plan: BuildPlan) -> StaticLink:
     """Write the archive below the folder of the compiled libraries, and return what a program must link with it."""
     platform = plan.target.platform
     line = read_link_line(plan.build_folder / plan.config, plan.config, platform, plan.host.os)
@@ -40,13 +73,7 @@ def build_static_core(plan: Plan) -> StaticLink:
     )
 
 
-def static_rules(plan: Plan) -> tuple[ArtifactRule, ...]:
-    """Return the plan's artifacts, with the archive where `build_static_core` has put it."""
-    name = plan.target.platform.static_core
-    return tuple(ArtifactRule(f"{_FOLDER}/{name}") if rule.pattern == name else rule for rule in plan.artifacts)
-
-
-def _msvc_runtime(plan: Plan) -> str:
+def _msvc_runtime(plan: BuildPlan) -> str:
     """Name the C runtime as CMAKE_MSVC_RUNTIME_LIBRARY does."""
     return f"MultiThreaded{'Debug' * (plan.config == 'Debug')}{'DLL' * (STATIC_RUNTIME_FLAG not in plan.flags)}"
 
@@ -96,3 +123,6 @@ def _run(command: Sequence[str], script: str, folder: Path) -> None:
         said = (error.stdout + error.stderr).decode(errors="replace").strip()[-1500:]
         fix = "Check the free disk space. The same command goes on from here."
         raise ToolError(f"{command[0]} could not merge the libraries:\n{said}", fix) from error
+
+
+FEATURE = Feature(contribute=_contribute, finish=_finish)

@@ -19,7 +19,7 @@ from multiep.compile.progress import NINJA_STATUS, Progress
 from multiep.compile.sccache import NoServerError, Server, sccache_server
 from multiep.compile.time_left import TimeLeft
 from multiep.compile.upstream_paths import with_absolute_paths
-from multiep.plan.build import Plan
+from multiep.plan.build import BuildPlan
 from multiep.toolchain.tools import CCACHE, SCCACHE
 from multiep.toolchain.vcvars import developer_environment
 from multiep.util import console
@@ -37,7 +37,7 @@ class BuildAttempt:
     excerpt: str
 
 
-def run_upstream(plan: Plan, tools: Sequence[Path], *, keep_going: bool = False) -> BuildAttempt:
+def run_upstream(plan: BuildPlan, tools: Sequence[Path], *, keep_going: bool = False) -> BuildAttempt:
     """Configure and compile, going on from whatever the build folder holds.
 
     With `keep_going` the folder is configured already, and every step that can be tried is, whatever fails.
@@ -82,7 +82,7 @@ def run_upstream(plan: Plan, tools: Sequence[Path], *, keep_going: bool = False)
 
 
 def _run(
-    command: Sequence[str], plan: Plan, env: Mapping[str, str], server: Server | None, log: IO[str]
+    command: Sequence[str], plan: BuildPlan, env: Mapping[str, str], server: Server | None, log: IO[str]
 ) -> tuple[int, str]:
     """Return the command's exit code, and the lines that best explain a failure."""
     command = with_absolute_paths(command)
@@ -100,7 +100,7 @@ def _run(
     return child.returncode, excerpt
 
 
-def _commands(plan: Plan, *, is_configured: bool) -> list[list[str]]:
+def _commands(plan: BuildPlan, *, is_configured: bool) -> list[list[str]]:
     """Return the plan's command, or its configure and compile phases as two commands."""
     configure, compile_ = ([word for word in plan.command if word != other] for other in ("--build", "--update"))
     if plan.options.configure_only:
@@ -111,7 +111,7 @@ def _commands(plan: Plan, *, is_configured: bool) -> list[list[str]]:
     return [compile_ if is_configured and not (plan.options.source or plan.options.ref) else plan.command]
 
 
-def _environment(plan: Plan, tools: Sequence[Path]) -> dict[str, str]:
+def _environment(plan: BuildPlan, tools: Sequence[Path]) -> dict[str, str]:
     # Upstream reads ORT_BUILD_WITH_CACHE as a flag, which the plan would not show.
     inherited = {
         key: value
@@ -144,7 +144,7 @@ def _environment(plan: Plan, tools: Sequence[Path]) -> dict[str, str]:
     }
 
 
-def toolchain_of(plan: Plan) -> dict[str, str]:
+def toolchain_of(plan: BuildPlan) -> dict[str, str]:
     """Read from CMake's files which compilers and which CMake the build used."""
     toolchain = {}
     # Newest last: a build folder may have been configured by several CMake versions.

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from multiep.model.declarations import ArtifactRule
 
+PYTHON = "python"  # as the `only-for` of a pin's dependency
+
 
 def module_file(os: str) -> str:
     return f"onnxruntime_pybind11_state.{'pyd' if os == 'windows' else 'so'}"

@@ -122,6 +122,15 @@ class Switch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RetryState:
+    """What earlier attempts at a build found out. The next attempt, in this run or a later one, is planned with it."""
+
+    nvcc_threads: int | None = None  # used in this build folder; another number would recompile those files
+    unbatched: tuple[str, ...] = ()  # files that have failed in a batch; "*" for all
+    uncached: tuple[str, ...] = ()  # CMake's languages that failed under sccache in this build folder
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildContext:
     """All that a declaration may look at. `host` is one that can build the target."""
 
@@ -130,6 +139,7 @@ class BuildContext:
     host: Host
     options: BuildOptions
     config: str
+    retry: RetryState = field(default_factory=RetryState)
     stack: str | None = None  # where the user chose one, or asked for its libraries
     limit: CompilerLimit | None = None  # for the platform: what the EPs said
     symbols: bool = False  # whether debug information is wanted, also of a Release build
@@ -146,7 +156,7 @@ class BuildContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Contribution:
-    """What one platform or EP adds to upstream's command."""
+    """What one platform, EP or feature of a build adds to upstream's command."""
 
     flags: tuple[str, ...] = ()
     defines: Mapping[str, str] = field(default_factory=dict)
@@ -170,6 +180,10 @@ class Contribution:
     prepare: Callable[[Path], None] | None = field(default=None, compare=False)
     vcvars: tuple[str, ...] = ()  # Visual Studio's script and its arguments
     switches: tuple[Switch, ...] = ()
+    folder_suffix: str = ""  # for one that changes every compile command, and so keeps its objects apart
+    core: ArtifactRule | None = None  # takes the place of the platform's own libraries
+    floors: Mapping[str, str] = field(default_factory=dict)  # that every shipped file is then held to
+    qualifiers: tuple[str, ...] = ()  # words for the packages' names, if it changes who can use them
     blockers: tuple[str, ...] = ()  # why this host cannot do it
     problems: tuple[Problem, ...] = ()  # what it lacks, and could have
 

@@ -45,7 +45,7 @@ class Host:
     python: str = "python"
     cxx: str = "c++"
     sdks: Mapping[str, InstalledSdk] = field(default_factory=dict)
-    # The rest is found by `compile.planner`. None: not looked for.
+    # The rest is found by `compile.probe`. None: not looked for.
     compiler: tuple[str, int] | None = None  # such as ("gcc", 12), of the one for the target
     glibc: str | None = None
     patch: str | None = None  # on Windows, the patch.exe that comes with Git
@@ -56,9 +56,6 @@ class Host:
     further_interpreters: tuple[Interpreter, ...] = ()  # for which the binding is compiled again
     upstream_accepts: frozenset[str] | None = None  # the flags of the source tree's build.py
     upstream_protobuf: str | None = None  # the release that the source tree asks for; empty if it names none
-    earlier_heavy_threads: int | None = None  # used in this build folder; another number would recompile those files
-    unbatched: tuple[str, ...] = ()  # files that have failed in a batch; "*" for all
-    uncached: tuple[str, ...] = ()  # CMake's languages that failed under sccache in this build folder
 
     @property
     def platform(self) -> str:

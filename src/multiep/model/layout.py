@@ -11,19 +11,17 @@ SET_ASIDE = "set-aside"  # holds files that the user changed, where a run would 
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputFolder:
     root: Path
-    target: Target
 
     @property
     def runtime(self) -> Path:
         """Return the folder of ONNX Runtime's own files, with headers and licences and without vendor libraries."""
         return self.root / RUNTIME
 
-    @property
-    def native(self) -> Path:
-        """Return the folder of all the libraries that an application ships."""
-        return self.root / "runtimes" / self.target.platform.name / "native"
+    def is_native(self, path: Path) -> bool:
+        """Tell whether a path is, or is in, a platform's folder of libraries."""
+        return path.relative_to(self.root).parts[:3:2] == ("runtimes", "native")
 
     @property
     def manifest(self) -> Path:
@@ -43,3 +41,15 @@ class Layout:
     def packs(self) -> Path:
         """Return the folder of `--packs`, which runs add to as well."""
         return self.root / PACKS
+
+
+@dataclass(frozen=True)
+class Layout(OutputFolder):
+    """The output folder of one target."""
+
+    target: Target
+
+    @property
+    def native(self) -> Path:
+        """Return the folder of all the libraries that an application ships."""
+        return self.root / "runtimes" / self.target.platform.name / "native"

@@ -66,7 +66,7 @@ def printed_fields(kind: type[Printed]) -> tuple[FieldInfo, ...]:
 def _plain(value: object) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, Printed):
+    if hasattr(value, "to_json"):
         return value.to_json()
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}

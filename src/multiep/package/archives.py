@@ -1,18 +1,18 @@
 """Lays out an archive: one top folder with the libraries, headers, licences, manifest and build files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from string import Template
 
 from multiep.model.manifest import Manifest, encode_manifest
-from multiep.model.payload import Payload
-from multiep.package.formats import Contents, LayoutContext
 from multiep.package.licenses import LICENSE_LIST, license_list
-from multiep.package.members import Member
 from multiep.package.static_link import cmake_values, pkg_config_libs
 from multiep.pins.store import PinStore
+from multiep.pipeline.members import Member
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Contents, Payloads, Plan
 from multiep.util.errors import UsageError
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -39,12 +39,27 @@ def pkg_config_text(name: str) -> str:
     return re.sub(r"[^\w./+\x80-\U0010ffff-]", r"\\\g<0>", name)
 
 
-def archive_contents(payloads: Sequence[Payload], context: LayoutContext, *, with_links: bool = True) -> Contents:
-    (payload,) = payloads
-    members, manifest = archive_members(payload, context.pins, with_links=with_links)
-    top = payload.base if payload.base and payload.variant != "symbols" else payload  # a pack unpacks over its base
-    inside = [replace(member, name=f"{top.name}/{member.name}") for member in members]
-    return Contents(f"{payload.name}.{context.format_name}", inside, manifest)
+def archives(suffix: str, *, with_links: bool = True) -> Callable[[Payloads, Plan], Iterator[Contents]]:
+    """Return the `lay_out` of an archive format, which makes one package of each payload."""
+
+    def lay_out(payloads: Payloads, plan: Plan) -> Iterator[Contents]:
+        for payload in payloads:
+            members, manifest = archive_members(payload, plan.pins, with_links=with_links)
+            top = (
+                payload.base if payload.base and payload.variant != "symbols" else payload
+            )  # a pack goes over its base
+            inside = [replace(member, name=f"{top.name}/{member.name}") for member in members]
+            yield Contents(f"{payload.name}.{suffix}", inside, manifest, [payload], may_be_split=True)
+
+    return lay_out
+
+
+def refuse_static_core(plan: Plan, format_name: str) -> None:
+    """For a format whose users open the core at run time."""
+    if any(target.origin.is_static for target in plan.targets):
+        raise UsageError(
+            f"A package of --format {format_name} cannot use a static core.", "Choose an archive, such as zip."
+        )
 
 
 def archive_members(payload: Payload, pins: PinStore, *, with_links: bool) -> tuple[list[Member], Manifest]:

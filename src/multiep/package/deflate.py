@@ -12,8 +12,8 @@ from typing import IO
 import deflate
 from zlib_ng import zlib_ng
 
-from multiep.package.members import CHUNK, Member
 from multiep.package.threads import Ordered
+from multiep.pipeline.members import CHUNK, Member
 
 BLOCK = CHUNK
 _RAW, _MEMORY_LEVEL = -15, 9

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from multiep.model import registry
 from multiep.model.layout import Layout
 from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry
-from multiep.model.payload import Payload
 from multiep.pins.store import ORT, STACK, PinStore
+from multiep.pipeline.payload import Payload
 
 LICENSE_LIST = "LICENSES.txt"
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from multiep.audit.contents import joined
 from multiep.model.layout import MANIFEST, PACK_MANIFEST
 from multiep.model.manifest import Manifest, ManifestError, TargetRecord, read_manifest
-from multiep.package.formats import Contents
+from multiep.pipeline.plan import Contents
 from multiep.util.errors import UsageError
 from multiep.util.scratch import scratch_folder
 from multiep.util.unpack import unpack

@@ -13,7 +13,7 @@ from multiep.package.checksums import SUMS, Line, read_sums, write_sums
 from multiep.util import console
 from multiep.util.disk import writing_in
 from multiep.util.errors import UsageError
-from multiep.util.files import rename, set_aside, sha256_of
+from multiep.util.files import check_output, rename, set_aside, sha256_of
 from multiep.util.locks import locked
 
 SBOM_SUFFIX = ".cdx.json"
@@ -21,11 +21,7 @@ SBOM_SUFFIX = ".cdx.json"
 
 def check_output_folder(folder: Path, names: Sequence[str] = ()) -> None:
     """Fail before the packing, not after it. `names` are those of the packages, as far as they are known."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if not existing.is_dir():
-        raise UsageError(f"{folder} is not a folder.", "Choose another --out.")
-    if not os.access(existing, os.W_OK):
-        raise UsageError(f"{existing} is not a folder that you can write to.", "Choose another --out.")
+    check_output("--out", folder)
     if (lines := read_sums(folder)) and not _has_checksum(lines):
         raise UsageError(f"{folder / SUMS} is not a list of checksums in UTF-8.", "Move it, or choose another --out.")
     files = [SUMS, *(f"{name}{suffix}" for name in names for suffix in ("", SBOM_SUFFIX, ".001"))]

@@ -7,8 +7,8 @@ from pathlib import Path
 from multiep.audit.criteria import Criteria
 from multiep.audit.inspection import audit
 from multiep.audit.report import findings_lines
-from multiep.package.formats import PackageFormat
-from multiep.package.members import Member
+from multiep.pipeline.members import Member
+from multiep.pipeline.plan import PackageFormat
 from multiep.util.errors import CheckError, UsageError
 from multiep.util.files import link_or_copy
 from multiep.util.scratch import scratch_folder

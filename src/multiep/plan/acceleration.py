@@ -71,14 +71,14 @@ def _measures(
 
     tool = SCCACHE if host.os == "windows" else CCACHE
     optional_tools = [] if options.compiler_launcher else [tool]
-    if optional_tools and set(LANGUAGES) <= set(host.uncached):
+    if optional_tools and set(LANGUAGES) <= set(context.retry.uncached):
         # The compilers' options stay as they were with the cache, or every CUDA file would be compiled again.
         caching = replace(_with_launcher(context, tool.name), launchers=dict.fromkeys(LANGUAGES, ""))
     elif optional_tools and is_present(tool):
         caching = (_sccache if tool is SCCACHE else _ccache)(context, cache / "ccache", build_folder)
     else:
         caching = _with_launcher(context, options.compiler_launcher)
-    if EVERYTHING in host.unbatched:
+    if EVERYTHING in context.retry.unbatched:
         return replace(caching, optional_tools=tuple(optional_tools))
 
     flags, summary = list(caching.flags), [*caching.summary, "only what the shipped libraries link is compiled"]
@@ -91,7 +91,7 @@ def _measures(
             summary.append("protoc is a published one")
     # Upstream compiles flatc and never runs it, since the headers that it makes are part of the source.
     defines = {"MULTIEP_ONLY_LINKED": "ON", "FLATBUFFERS_BUILD_FLATC": "OFF", "MULTIEP_BATCHING_PYTHON": host.python}
-    if alone := (*(pin.speed.alone if pin.speed else ()), *host.unbatched):
+    if alone := (*(pin.speed.alone if pin.speed else ()), *context.retry.unbatched):
         defines["MULTIEP_ALONE"] = ";".join(alone)
     return replace(
         caching,

@@ -1,19 +1,21 @@
 """Composes the declarations' contributions into one command for upstream's `build.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from multiep.model.declarations import OS_TITLES, ArtifactRule, BuildContext, Contribution, Sdk
+from multiep.acquire.cache import Cache
+from multiep.model.binding import PYTHON, Binding
+from multiep.model.declarations import OS_TITLES, ArtifactRule, BuildContext, Contribution, RetryState, Sdk
 from multiep.model.host import Host
+from multiep.model.manifest import Provenance
 from multiep.model.options.build import BuildOptions, last_value, merge_defines
 from multiep.model.pins import OrtPin
 from multiep.model.target import Target
 from multiep.nvidia.sdks import CUDA
-from multiep.plan import binding
+from multiep.pins.store import PinStore
 from multiep.plan.acceleration import Acceleration, acceleration_of
 from multiep.plan.combine import Combination
 from multiep.plan.kernels import operator_config
@@ -28,9 +30,7 @@ from multiep.plan.sources import (
     override_trees,
     source_tree,
 )
-from multiep.plan.static import artifacts_of, linkage_part
 from multiep.plan.versions import Versions
-from multiep.toolchain.sysroot import sysroot_for
 from multiep.util.errors import UsageError
 from multiep.util.files import short_digest
 from multiep.util.paths import PACKAGE
@@ -41,13 +41,57 @@ BUILD_SCRIPT = "tools/ci_build/build.py"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Built:
+    """A finished compile, as it passes through the features on its way to staging."""
+
+    plan: "BuildPlan"
+    log: Path
+    rules: tuple[ArtifactRule, ...]  # the files to stage
+    provenance: Provenance
+    bindings: tuple[Binding, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workbench:
+    """What a feature may use to finish a build."""
+
+    pins: PinStore
+    cache: Cache
+    tools: Sequence[Path]  # the folders of CMake and Ninja
+    may_run: bool  # whether what was compiled may be run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """An option such as --static. It adds to the command as an EP does, and may have a step after the compile."""
+
+    contribute: Callable[[BuildContext], Contribution]
+    finish: Callable[[Built, Workbench], Built] = lambda built, workbench: built
+
+
+@dataclass(frozen=True)
+class BuildSpec:
+    """All that decides a build, apart from the host and the earlier attempts."""
+
     target: Target
     ort: str
     pin: OrtPin
-    host: Host
-    is_for_this_host: bool
     options: BuildOptions
+    cache: Path
+    features: tuple[Feature, ...]
+    versions: Versions | None = None
+    workload: Workload = NO_MODELS
+    symbols: bool = False
+    combination: Combination | None = None  # the published provider that `--combine` takes
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildPlan:
+    spec: BuildSpec
+    pin: OrtPin  # with the SDKs that the user chose
+    host: Host
+    retry: RetryState
+    is_for_this_host: bool
     config: str
     source: SourceTree
     dependencies: tuple[DependencyTree, ...]
@@ -60,21 +104,43 @@ class Plan:
     parallelism: Parallelism
     platform_part: Contribution
     ep_parts: tuple[Contribution, ...]
-    binding_part: Contribution
+    feature_parts: tuple[Contribution, ...]
     speed: Acceleration
     mirror: Path | None  # where upstream looks for its dependencies' archives
     programs: tuple[str, ...]
-    blockers: tuple[str, ...]
+    refusals: tuple[str, ...]  # why no host can build it
+    blockers: tuple[str, ...]  # why this one cannot
     operator_config: tuple[str, ...] = ()  # the lines of the file that names the kernels of a reduced build
-    combination: Combination | None = None  # the published provider that `--combine` takes
+
+    @property
+    def target(self) -> Target:
+        return self.spec.target
+
+    @property
+    def ort(self) -> str:
+        return self.spec.ort
+
+    @property
+    def options(self) -> BuildOptions:
+        return self.spec.options
+
+    @property
+    def combination(self) -> Combination | None:
+        return self.spec.combination
+
+    @property
+    def floors(self) -> dict[str, str]:
+        return {kind: version for part in self.parts for kind, version in part.floors.items()}
 
     @property
     def parts(self) -> tuple[Contribution, ...]:
-        return (self.platform_part, self.binding_part, *self.ep_parts)
+        return (self.platform_part, *self.feature_parts, *self.ep_parts)
 
     @property
     def artifacts(self) -> tuple[ArtifactRule, ...]:
-        return artifacts_of(self.target, self.options)
+        if core := next((part.core for part in self.parts if part.core), None):
+            return (core, *(rule for rule in self.target.artifacts if rule not in self.target.platform.artifacts))
+        return self.target.artifacts
 
     @property
     def jobs(self) -> int:
@@ -119,40 +185,19 @@ class Plan:
             return folder / (self.config + self.target.platform.xcode_suffix)
         return folder / self.config if generator.startswith(("Visual Studio", "Ninja Multi")) else folder
 
-    def to_json(self) -> dict[str, Any]:
-        from multiep.plan.views import as_json
 
-        return as_json(self)
+def plan_build(spec: BuildSpec, host: Host, retry: RetryState | None = None) -> BuildPlan:
+    """Compose the command. It reads no file and asks no program, so the same arguments give the same plan.
 
-    def to_text(self) -> str:
-        from multiep.plan.views import as_text
-
-        return as_text(self)
-
-
-def plan_build(
-    target: Target,
-    ort: str,
-    pin: OrtPin,
-    host: Host,
-    options: BuildOptions,
-    cache: Path,
-    versions: Versions | None = None,
-    workload: Workload = NO_MODELS,
-    *,
-    symbols: bool = False,
-    combination: Combination | None = None,
-) -> Plan:
-    """Plan a source build. If host cannot build the target, plan for one that can, with placeholders for folders."""
-    own_cuda = pin.uses.get(CUDA)
-    pin = msgspec.structs.replace(pin, uses=versions.to_build) if versions else pin
-    blockers = _pin_blockers(target, ort, pin)
-    if not (options.source or options.ref):
-        blockers += [" ".join(fault) for model in workload.models if (fault := too_new(model, pin.version))]
-    operators = operator_config(options, workload)
+    If host cannot build the target, plan for one that can, with placeholders for folders.
+    """
+    target, ort, options, cache, versions = spec.target, spec.ort, spec.options, spec.cache, spec.versions
+    pin = msgspec.structs.replace(spec.pin, uses=versions.to_build) if versions else spec.pin
+    retry, combination, blockers = retry or RetryState(), spec.combination, []
+    operators = operator_config(options, spec.workload)
     foreign = host.os not in target.platform.build_hosts
     if foreign:
-        blockers.insert(0, _wrong_host(target, host))
+        blockers.append(_wrong_host(target, host))
         needed = target.platform.build_hosts[0]
         host = Host(
             os=needed, arch="arm64" if needed == "macos" else "x64", gpus=host.gpus, interpreter=host.interpreter
@@ -161,31 +206,34 @@ def plan_build(
     builds, config = options.build_dir or Path("build"), options.config or "Release"
     stack = versions.stack if versions else None
     context = BuildContext(
-        target=target, pin=pin, host=host, options=options, config=config, stack=stack, symbols=symbols
+        target=target,
+        pin=pin,
+        host=host,
+        options=options,
+        config=config,
+        retry=retry,
+        stack=stack,
+        symbols=spec.symbols,
     )
     ep_parts = tuple(
         combination.contribution(context) if combination and ep is combination.ep else ep.contribute(context)
         for ep in target.providers
     )
     _refuse_impossible(target, options, ep_parts)
-    _refuse_idle_floor(target, options)
+    feature_parts = tuple(feature.contribute(context) for feature in spec.features)
     limit = next((part.limit for part in ep_parts if part.limit), None)
     platform_part = target.platform.contribute(replace(context, limit=limit))
-    binding_part = binding.contribute(context)
-    parts = (platform_part, *ep_parts, binding_part, linkage_part(target, options))
+    parts = (platform_part, *ep_parts, *feature_parts)
     source = source_tree(ort, pin, options, cache=cache, builds=builds)
-    features = [*(ep.name for ep in target.providers), *([binding.PYTHON] if host.interpreter else [])]
+    wanted = [*(ep.name for ep in target.providers), *([PYTHON] if host.interpreter else [])]
     dependencies = (
-        *dependency_trees(pin, source, features, cache=cache),
+        *dependency_trees(pin, source, wanted, cache=cache),
         *override_trees(pin, options, source, cache=cache),
     )
     # CMake ties a build folder to one source folder.
     # It also keeps the CUDA compiler that it first found.
-    toolkit = f"-cuda{pin.uses[CUDA]}" if pin.uses.get(CUDA) != own_cuda else ""
-    # The others change every compile command, so each keeps its objects apart.
-    sysroot = f"-glibc{sysroot_for(options.floors['glibc'])}" if "glibc" in options.floors else ""
-    kind = f"{toolkit}{sysroot}{'-python' * bool(host.interpreter)}{'-reduced' * bool(operators)}"
-    kind += "-combined" * bool(combination)
+    toolkit = f"-cuda{pin.uses[CUDA]}" if pin.uses.get(CUDA) != spec.pin.uses.get(CUDA) else ""
+    kind = toolkit + "".join(part.folder_suffix for part in parts)
     build_folder = builds / f"{target.name}-{ort}{kind}-{short_digest(source.folder)[:6]}"
 
     def shown(folder: Path, placeholder: str) -> str:
@@ -232,13 +280,12 @@ def plan_build(
         *options.upstream_flags,
     )
     needs_git = isinstance(source, GitTree | PatchedTree) or any(tree.pin.patches for tree in dependencies)
-    return Plan(
-        target=target,
-        ort=ort,
+    return BuildPlan(
+        spec=spec,
         pin=pin,
         host=host,
+        retry=retry,
         is_for_this_host=not foreign,
-        options=options,
         config=config,
         source=source,
         dependencies=dependencies,
@@ -249,11 +296,10 @@ def plan_build(
         parallelism=parallelism,
         platform_part=platform_part,
         ep_parts=ep_parts,
-        binding_part=binding_part,
+        feature_parts=feature_parts,
         speed=speed,
         mirror=mirror,
         operator_config=operators,
-        combination=combination,
         variables={name: value for part in parts for name, value in part.env.items()},
         programs=(
             *(program for part in parts for program in part.programs),
@@ -262,7 +308,8 @@ def plan_build(
             *(() if pin.dependencies or host.os == "windows" else ("patch",)),
             *((options.compiler_launcher,) if options.compiler_launcher else ()),
         ),
-        blockers=(*blockers, *(why for part in parts for why in part.blockers), *_lost_defines(defines, context)),
+        refusals=(*_beyond_the_pin(spec), *_lost_defines(defines, context)),
+        blockers=(*blockers, *(why for part in parts for why in part.blockers)),
     )
 
 
@@ -279,11 +326,6 @@ def _refuse_impossible(target: Target, options: BuildOptions, ep_parts: Sequence
     too_large = [ep.title for ep in target.providers if ep.library or not ep.in_minimal_build]
     if too_large and any(flag.startswith("--minimal_build") for flag in options.upstream_flags):
         raise UsageError(f"Upstream's --minimal_build cannot have {too_large[0]}.", "Leave one of them out.")
-
-
-def _refuse_idle_floor(target: Target, options: BuildOptions) -> None:
-    if options.floors and target.platform.os != "linux":
-        raise UsageError(f"{target.name} has no glibc, so that --floor means nothing.", "Leave it out.")
 
 
 def _mirror(context: BuildContext, source: SourceTree, cache: Path) -> tuple[Path | None, tuple[str, ...]]:
@@ -332,6 +374,9 @@ def _wrong_host(target: Target, host: Host) -> str:
     return f"Building {target.name} needs a {needed} host, and this is {OS_TITLES.get(host.os, host.os)}."
 
 
-def _pin_blockers(target: Target, ort: str, pin: OrtPin) -> list[str]:
-    reasons = (pin.cannot_build[name] for name in (target.platform.os, *target.eps) if name in pin.cannot_build)
-    return [f"The pin {ort} cannot build {target.name}: {reason}. Choose another with --ort." for reason in reasons]
+def _beyond_the_pin(spec: BuildSpec) -> Iterator[str]:
+    target, pin = spec.target, spec.pin
+    for reason in (pin.cannot_build[name] for name in (target.platform.os, *target.eps) if name in pin.cannot_build):
+        yield f"The pin {spec.ort} cannot build {target.name}: {reason}. Choose another with --ort."
+    if not (spec.options.source or spec.options.ref):
+        yield from (" ".join(fault) for model in spec.workload.models if (fault := too_new(model, pin.version)))

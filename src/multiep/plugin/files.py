@@ -1,6 +1,6 @@
 """Finds the files that a plugin brings into a package."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,10 +17,9 @@ from multiep.audit.resolved import Link
 from multiep.audit.suppliers import DRIVER, OS, supplier_of
 from multiep.model.declarations import Platform
 from multiep.model.manifest import UNKNOWN_LICENSE, PluginEntry, Source
-from multiep.model.target import Target
 from multiep.pins.store import PinStore
 from multiep.plugin.library import Plugin, read_plugin
-from multiep.plugin.spec import PinnedPlugin, PluginSpec, require_distinct
+from multiep.plugin.spec import PinnedPlugin, PluginPath
 from multiep.util import console
 from multiep.util.errors import CheckError, UsageError
 
@@ -32,7 +31,6 @@ class PluginFiles:
     license: str = UNKNOWN_LICENSE
     version: str | None = None
     source: Source | None = None  # the download of a pinned plugin
-    fails_with: Mapping[str, str] = field(default_factory=dict)
     accepted_license: str | None = None
     second_names: Mapping[str, str] = field(default_factory=dict)  # a further name -> the library among the files
     left_out: Mapping[str, str] = field(default_factory=dict)  # a library of its package -> why it does not ship
@@ -51,44 +49,37 @@ class PluginFiles:
         )
 
 
-def plugin_files_for(
-    target: Target, choices: Sequence[PluginSpec], criteria: Criteria, pins: PinStore, cache: Cache
-) -> list[PluginFiles]:
-    for choice in (choice for choice in choices if isinstance(choice, PinnedPlugin) and choice.maker in target.eps):
-        raise UsageError(
-            f"{target.name} has the {choice.maker} provider, and the plugin brings another release of its libraries.",
-            f"Choose one: take {choice.maker} out of the target, or leave the plugin out.",
-        )
-    return [plugin_files(choice, target.platform, criteria, pins, cache) for choice in require_distinct(choices)]
-
-
-def plugin_files(
-    choice: PluginSpec, platform: Platform, criteria: Criteria, pins: PinStore, cache: Cache
-) -> PluginFiles:
-    plugin = choice.plugin(platform, cache)
-    binary, name = read_plugin(plugin.library), plugin.library.name
+def _checked_library(library: Path, platform: Platform) -> Binary:
+    binary, name = read_plugin(library), library.name
     if binary.ep_kind == "hybrid":
         message = f"{name} is also a provider, and so works only with the core of its own build."
         raise UsageError(message, "Name its EP in the target instead.")
     if not binary.is_for(platform):
         message = f"{name} is {binary.os or binary.format} code for {binary.arch}, which {platform.name} cannot load."
         raise UsageError(message, f"Name its build for {platform.name}.")
-    if isinstance(choice, PinnedPlugin):
-        source = Source.of(describe_download(choice.file_for(platform).download, cache), kind="package")
-        files = dict(_makers_files(choice, binary, choice.root(platform, cache)))
-        pin, traits = choice.pin, choice.traits
-        return PluginFiles(
-            plugin,
-            {name: file for name, file in files.items() if name not in traits.leave_out},
-            license=pin.license,
-            version=choice.version,
-            source=source,
-            fails_with=traits.fails_with,
-            accepted_license=pin.accept,
-            second_names={name: real for name, real in traits.second_names.items() if real in files},
-            left_out={name: why for name, why in traits.leave_out.items() if name in files},
-        )
+    return binary
 
+
+def pinned_plugin_files(choice: PinnedPlugin, platform: Platform, cache: Cache) -> PluginFiles:
+    """Download a maker's plugin, unless the cache has it."""
+    plugin, traits = choice.plugin(platform, cache), choice.traits
+    files = dict(_makers_files(choice, _checked_library(plugin.library, platform), choice.root(platform, cache)))
+    return PluginFiles(
+        plugin,
+        {name: file for name, file in files.items() if name not in traits.leave_out},
+        license=choice.pin.license,
+        version=choice.version,
+        source=Source.of(describe_download(choice.file_for(platform).download, cache), kind="package"),
+        accepted_license=choice.pin.accept,
+        second_names={name: real for name, real in traits.second_names.items() if real in files},
+        left_out={name: why for name, why in traits.leave_out.items() if name in files},
+    )
+
+
+def own_plugin_files(choice: PluginPath, platform: Platform, criteria: Criteria, pins: PinStore) -> PluginFiles:
+    """Inspect a library of the user's, and find what it needs beside it."""
+    plugin, name = Plugin(choice.name, choice.library), choice.library.name
+    binary = _checked_library(plugin.library, platform)
     inspection = audit(plugin.library, Criteria(waivers=criteria.waivers, floors=criteria.floors))
     # The core beside it now is not the one that it will ship with.
     own = (finding for finding in inspection.findings if _is_its_own(finding.code))

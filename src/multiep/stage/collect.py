@@ -12,7 +12,7 @@ from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ArtifactRule
 from multiep.model.layout import Layout
 from multiep.model.manifest import FileEntry, Provenance
-from multiep.model.payload import Payload
+from multiep.pipeline.payload import Payload
 from multiep.util.errors import ToolError
 from multiep.util.files import walk_files
 from multiep.util.library_names import split_name

@@ -11,8 +11,8 @@ from multiep.audit.vendor_runtimes import version_of
 from multiep.model import registry
 from multiep.model.linking import usual_link
 from multiep.model.manifest import UNKNOWN_LICENSE, FileEntry, Manifest, Provenance, Release, Vendor, part_of
-from multiep.model.payload import Payload
 from multiep.model.pins import ComponentPin
+from multiep.pipeline.payload import Payload
 from multiep.stage.folder_contents import FolderContents
 from multiep.util import console
 from multiep.util.files import link_or_copy, sha256_of

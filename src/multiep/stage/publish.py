@@ -4,36 +4,34 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from multiep.model.layout import PACKAGES, SET_ASIDE, Layout
+from multiep.model.layout import PACKAGES, SET_ASIDE, OutputFolder
 from multiep.util.errors import CheckError, UsageError
-from multiep.util.files import remove, rename, set_aside, sha256_of, walk_files, write_json
+from multiep.util.files import check_output, remove, rename, set_aside, sha256_of, walk_files, write_json
 from multiep.util.locks import locked
 
 
-def check_destination(final: Layout) -> None:
+def check_destination(root: Path) -> None:
     """Fail now, not after the compile, if the output cannot be written."""
-    if os.path.lexists(final.root) and (final.root.is_symlink() or not final.root.is_dir()):
-        raise UsageError(f"{final.root} is in the way: it is a file or a link.", "Move it, or choose another --out.")
-    parent = next(folder for folder in final.root.parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise UsageError(f"{parent} is not a folder that you can write to.", "Choose another --out.")
+    if os.path.lexists(root) and (root.is_symlink() or not root.is_dir()):
+        raise UsageError(f"{root} is in the way: it is a file or a link.", "Move it, or choose another --out.")
+    check_output("--out", root.parent)
 
 
 @contextmanager
-def fresh_output(final: Layout) -> Iterator[Layout]:
-    """Yield an empty layout, which becomes the final one if the block succeeds."""
-    fresh = replace(final, root=final.root.with_name(f".{final.root.name}.staging"))
-    old = replace(final, root=final.root.with_name(f".{final.root.name}.old"))
+def fresh_output(root: Path) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of root if the block succeeds."""
+    final, fresh, old = (
+        OutputFolder(root.with_name(name.format(root.name))) for name in ("{}", ".{}.staging", ".{}.old")
+    )
     with locked(final.root):
         _retire(old, final)  # in case an earlier run was killed in the middle of its swap
         remove(fresh.root)
         fresh.root.mkdir(parents=True)
         is_first = not final.root.exists()
         try:
-            yield fresh
+            yield fresh.root
         except CheckError as error:
             raise CheckError(error.message, f"{error.fix}\nThe rejected files are in {fresh.root}".strip()) from error
         except BaseException:
@@ -51,7 +49,7 @@ def fresh_output(final: Layout) -> Iterator[Layout]:
         _retire(old, final)
 
 
-def _retire(old: Layout, final: Layout) -> None:
+def _retire(old: OutputFolder, final: OutputFolder) -> None:
     """Delete what we made in the old folder, and carry everything else over."""
     if not old.root.exists():
         return
@@ -77,7 +75,7 @@ def _identity(path: Path) -> str:
     return f"link to {path.readlink()}" if path.is_symlink() else sha256_of(path)
 
 
-def _created(layout: Layout) -> dict[str, str]:
+def _created(layout: OutputFolder) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):  # with no list, nothing counts as ours
         listed = dict(json.loads(layout.created.read_text(encoding="utf-8"))["files"])
         # A stored list may name packages. Those outlive the libraries that they were made from.
@@ -85,7 +83,7 @@ def _created(layout: Layout) -> dict[str, str]:
     return {}
 
 
-def _carry_over(folder: Path, into: Path, final: Layout, our_folders: set[Path]) -> None:
+def _carry_over(folder: Path, into: Path, final: OutputFolder, our_folders: set[Path]) -> None:
     """Move everything out of folder and remove it. A folder of the user's own moves whole."""
     for path in sorted(folder.iterdir()):
         destination = into / path.name
@@ -93,7 +91,7 @@ def _carry_over(folder: Path, into: Path, final: Layout, our_folders: set[Path])
             _carry_over(path, destination, final, our_folders)
             continue
         # The library folders hold what was verified and nothing else.
-        in_bundle = destination.is_relative_to(final.runtime) or destination.is_relative_to(final.native)
+        in_bundle = destination.is_relative_to(final.runtime) or final.is_native(destination)
         if in_bundle or os.path.lexists(destination):
             set_aside(path, final.root / SET_ASIDE / destination.relative_to(final.root))
         else:

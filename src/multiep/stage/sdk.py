@@ -10,8 +10,8 @@ from multiep.audit.readers import read_binary
 from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ArtifactRule
 from multiep.model.manifest import FileEntry, Headers, Source
-from multiep.model.payload import Payload
 from multiep.pins.store import PinStore
+from multiep.pipeline.payload import Payload
 from multiep.stage.collect import copy_file
 from multiep.stage.import_library import import_library
 from multiep.util import console

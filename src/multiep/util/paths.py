@@ -5,10 +5,12 @@ import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from multiep.util.errors import UsageError
 from multiep.util.files import can_write_in
 
+AnyPath: TypeAlias = str | os.PathLike[str]
 PACKAGE = Path(__file__).resolve().parents[1]
 
 

@@ -18,6 +18,7 @@ from multiep.model.results import Result
 from multiep.model.target import parse_provider
 from multiep.package.output_folder import locked_folder
 from multiep.pins.store import ORT, STACK, PinStore
+from multiep.pins.terms import require_acceptance
 from multiep.plan.versions import Versions, of_stack
 from multiep.util import console
 from multiep.util.errors import CheckError, UsageError
@@ -105,7 +106,9 @@ def _vendor_spec(
         raise UsageError(f"There is no stack '{name}'.", f"Choose from: {', '.join([*pins.names(STACK), *alone])}")
     if not all(ep.runs_on(platform.name) for ep in providers):
         raise UsageError(f"{name} has no libraries for {platform.name}.", "Choose another --platform.")
-    return make_vendor_spec(platform, kinds, versions, options, pins, cache), providers
+    spec = make_vendor_spec(platform, kinds, versions, options, pins, cache)
+    require_acceptance(spec.pins.values(), options.accept_licenses)
+    return spec, providers
 
 
 def _outside_stacks(pins: PinStore) -> dict[str, ExecutionProvider]:

@@ -4,8 +4,8 @@ import json
 import re
 import xml.etree.ElementTree as ET
 import zipfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
@@ -19,12 +19,13 @@ from multiep.model.manifest import (
     part_of,
 )
 from multiep.model.options.package import ID_SUFFIXES, MANAGED, PackageOptions, check_id, normal_version, pack_id
-from multiep.model.payload import Payload, Variant
-from multiep.package.archives import filled
-from multiep.package.formats import Contents, LayoutContext, PackageFormat
+from multiep.package.archives import filled, refuse_static_core
 from multiep.package.formats.zip import compare_zip, write_zip
 from multiep.package.licenses import LICENSE_LIST, license_list
-from multiep.package.members import Member
+from multiep.pins.store import PinStore
+from multiep.pipeline.members import Member
+from multiep.pipeline.payload import Payload, Variant
+from multiep.pipeline.plan import Contents, PackageFormat, Payloads, Plan
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.util.files import short_digest
@@ -36,7 +37,21 @@ _BROKEN_OFF_WINDOWS = "1.24.1"  # its managed half asks for "onnxruntime.dll" on
 _PACKAGING = "http://schemas.openxmlformats.org/package/2006"
 
 
-def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Contents:
+@dataclass(frozen=True)
+class _Naming:
+    options: PackageOptions
+    main: Payloads  # those of the first variant, after which the other variants are named
+
+
+def _lay_out(payloads: Payloads, plan: Plan) -> Iterator[Contents]:
+    """Give the platforms of each variant one package. A base and its pack never share one."""
+    for part, variant in dict.fromkeys((payload.manifest.part, payload.variant) for payload in payloads):
+        group = [payload for payload in payloads if payload.manifest.part == part]
+        naming = _Naming(plan.request.packaging, [payload for payload in group if payload.variant == group[0].variant])
+        yield _contents([payload for payload in group if payload.variant == variant], naming, plan.pins)
+
+
+def _contents(payloads: Sequence[Payload], context: _Naming, pins: PinStore) -> Contents:
     """Lay out one package for all the payloads, each under its runtime identifier."""
     first = payloads[0]
     name, version = _id(payloads, context), context.options.version or first.version
@@ -56,7 +71,7 @@ def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Conte
     # NuGet takes one expression of standard licences. Anything else needs a file.
     licenses = {entry.license for entry in manifest.entries if entry.role != "license"}
     expression = licenses.pop() if len(licenses) == 1 and "LicenseRef-" not in min(licenses) else None
-    files[LICENSE_LIST] = license_list(manifest.entries, context.pins)
+    files[LICENSE_LIST] = license_list(manifest.entries, pins)
     if first.target and first.variant != "symbols":
         files |= _msbuild_files(name, payloads, _base_id(context))
     files[first.manifest_name] = encode_manifest(manifest)
@@ -65,7 +80,9 @@ def nuget_contents(payloads: Sequence[Payload], context: LayoutContext) -> Conte
     members = [Member(path, content) for path, content in sorted(files.items())]
     members.append(Member(_CONTENT_TYPES, _content_types([_escaped(member.name) for member in members])))
     is_chosen = bool(context.options.id or context.options.version)
-    return Contents(f"{name}.{normal_version(version)}.nupkg", members, manifest, may_hide_differences=is_chosen)
+    return Contents(
+        f"{name}.{normal_version(version)}.nupkg", members, manifest, payloads, may_hide_differences=is_chosen
+    )
 
 
 def write_nupkg(path: Path, members: Sequence[Member], timestamp: int) -> None:
@@ -78,7 +95,7 @@ def _escaped(name: str) -> str:
     return name if name == _CONTENT_TYPES else quote(name, safe="/()")
 
 
-def _id(payloads: Sequence[Payload], context: LayoutContext) -> str:
+def _id(payloads: Sequence[Payload], context: _Naming) -> str:
     """Return the package id. One id must never mean two contents, such as with and without a plugin."""
     first, variant = context.main[0], payloads[0].variant
     part = first.manifest.part
@@ -105,7 +122,7 @@ def _default_id(payloads: Sequence[Payload]) -> str:
     return f"{whole[: _LONGEST_DEFAULT_ID - 9].rpartition('.')[0]}.{short_digest(whole)[:8]}"
 
 
-def _base_id(context: LayoutContext) -> str | None:
+def _base_id(context: _Naming) -> str | None:
     """Return the id of the package that a pack adds to."""
     base = context.main[0].base
     return _id([base], replace(context, main=[base])) if base else None
@@ -115,9 +132,15 @@ def _has_suffix(name: str, variant: Variant) -> bool:
     return name.lower().endswith(ID_SUFFIXES[variant].lower())
 
 
-def _check_options(options: PackageOptions, variant: Variant) -> None:
-    if options.id and not _has_suffix(options.id, variant):
-        check_id(options.id, variant)
+def _check(plan: Plan) -> None:
+    refuse_static_core(plan, FORMAT.name)
+    if len({target.platform.name for target in plan.targets}) < len(plan.targets):
+        raise UsageError("A package has one core for each platform.", "Package those targets one by one.")
+    if len(versions := sorted({target.origin.version or "" for target in plan.targets})) > 1:
+        raise UsageError(f"One package cannot hold {' and '.join(versions)}.", "Package each release by itself.")
+    name = plan.request.packaging.id
+    if name and any(target.ships_vendor_libraries for target in plan.targets) and not _has_suffix(name, "with-vendor"):
+        check_id(name, "with-vendor")
 
 
 def _place(payload: Payload, entry: FileEntry, is_one_of_several: bool) -> str:
@@ -161,7 +184,7 @@ def _openers_by_name(payload: Payload) -> list[str]:
     return [name for name in names if any(re.fullmatch(pattern, name.lower()) for pattern in patterns)]
 
 
-def _nuspec(name: str, version: str, license: str | None, payloads: Sequence[Payload], context: LayoutContext) -> bytes:
+def _nuspec(name: str, version: str, license: str | None, payloads: Sequence[Payload], context: _Naming) -> bytes:
     options, first = context.options, payloads[0]
     root = ET.Element("package", xmlns="http://schemas.microsoft.com/packaging/2013/05/nuspec.xsd")
     metadata = ET.SubElement(root, "metadata")
@@ -248,13 +271,4 @@ def _xml(root: ET.Element) -> bytes:
     return bytes(ET.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
-FORMAT = PackageFormat(
-    name="nupkg",
-    lay_out=nuget_contents,
-    write=write_nupkg,
-    compare=compare_zip,
-    holds_several_platforms=True,
-    may_be_split=False,
-    needs_shared_core=True,
-    check_options=_check_options,
-)
+FORMAT = PackageFormat(name="nupkg", lay_out=_lay_out, write=write_nupkg, compare=compare_zip, check=_check)

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from multiep.package.archives import archive_contents
-from multiep.package.formats import PackageFormat
-from multiep.package.members import CHUNK, Copier, Member, copying
+from multiep.package.archives import archives
 from multiep.package.threads import Ordered
+from multiep.pipeline.members import CHUNK, Copier, Member, copying
+from multiep.pipeline.plan import PackageFormat
 
 LONGEST_RUN = 192 << 20  # of bytes that one thread packs; each run starts with an empty dictionary
 _LARGEST_DICTIONARY_BITS, _SMALLEST_DICTIONARY_BITS = 25, 12
@@ -169,4 +169,4 @@ def _number(value: int) -> bytes:
     return bytes([0xFF00 >> more & 0xFF | high]) + low.to_bytes(more, "little")
 
 
-FORMAT = PackageFormat(name="7z", lay_out=archive_contents, write=write_7z)
+FORMAT = PackageFormat(name="7z", lay_out=archives("7z"), write=write_7z)

@@ -5,10 +5,10 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from multiep.package.archives import archive_contents
+from multiep.package.archives import archives
 from multiep.package.deflate import deflating
-from multiep.package.formats import PackageFormat
-from multiep.package.members import Member, copying
+from multiep.pipeline.members import Member, copying
+from multiep.pipeline.plan import PackageFormat
 
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # no name, no time, no OS
 
@@ -29,4 +29,4 @@ def write_tar(path: Path, members: Sequence[Member], timestamp: int) -> None:
         file.write(struct.pack("<II", deflater.crc, deflater.size % 2**32))
 
 
-FORMAT = PackageFormat(name="tar.gz", lay_out=archive_contents, write=write_tar)
+FORMAT = PackageFormat(name="tar.gz", lay_out=archives("tar.gz"), write=write_tar)

@@ -4,14 +4,13 @@ import struct
 import time
 import zipfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO
 
-from multiep.package.archives import archive_contents
+from multiep.package.archives import archives
 from multiep.package.deflate import deflating
-from multiep.package.formats import PackageFormat
-from multiep.package.members import Copier, Member, copying
+from multiep.pipeline.members import Copier, Member, copying
+from multiep.pipeline.plan import PackageFormat
 from multiep.util.errors import ToolError
 
 LARGE = 0xF0000000  # from here on a size gets 64 bits, with room for data that grows when it is deflated
@@ -83,6 +82,4 @@ def compare_zip(path: Path, members: Sequence[Member]) -> None:
 
 
 # Many zip tools turn a link into a text file.
-FORMAT = PackageFormat(
-    name="zip", lay_out=partial(archive_contents, with_links=False), write=write_zip, compare=compare_zip
-)
+FORMAT = PackageFormat(name="zip", lay_out=archives("zip", with_links=False), write=write_zip, compare=compare_zip)

@@ -7,15 +7,15 @@ from multiep.audit.bundle import LIBRARY_NAME
 from multiep.model.binding import Binding
 from multiep.model.declarations import ArtifactRule
 from multiep.model.manifest import FileEntry
-from multiep.model.payload import Payload
 from multiep.model.target import CPU, Target
 from multiep.nvidia.sdks import CUDA, uses_cuda
 from multiep.package.archives import TEMPLATES
-from multiep.package.formats import Contents, LayoutContext
-from multiep.package.members import Member
 from multiep.package.wheel.extras import requirements_of, vendor_wheels
 from multiep.package.wheel.metadata import Distribution, chosen_name, python_version, wheel_contents
 from multiep.package.wheel.tags import platform_tags
+from multiep.pipeline.members import Member
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Contents, Plan
 from multiep.util.files import walk_files
 from multiep.util.versions import leading, major
 
@@ -26,20 +26,20 @@ _STARTUP = f"{LIBRARIES}/_ld_preload/__init__.py"
 _SCRIPT = "onnxruntime_test"
 
 
-def core_wheel(payload: Payload, target: Target, binding: Binding, context: LayoutContext) -> Contents:
+def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -> Contents:
     eps = [ep.name for ep in target.providers if ep.name != CPU]
     plugins = [f"plugin-{plugin.name}" for plugin in payload.manifest.plugins]
     qualifiers = [word for word in payload.qualifiers if not word.startswith("glibc")]  # the platform tag has that
-    name = chosen_name(context.options) or "-".join(["onnxruntime-multiep", *eps, *plugins, *qualifiers])
+    name = chosen_name(plan.request.packaging) or "-".join(["onnxruntime-multiep", *eps, *plugins, *qualifiers])
     inside = payload.manifest.vendor.versions if payload.manifest.vendor else {}
-    wheels = vendor_wheels(target, binding.sdk_versions, context.pins)
+    wheels = vendor_wheels(target, binding.sdk_versions, plan.pins)
     wheels = {kind: downloads for kind, downloads in wheels.items() if kind not in inside}
     code = [*_upstream_files(binding), *_own_files(name, payload, target, binding, wheels)]
     has_script = any(member.name == f"{PACKAGE}/tools/{_SCRIPT}.py" for member in code)
     titles = ", ".join(ep.title for ep in target.providers)
     about = Distribution(
         name=name,
-        version=python_version(context.options.version or str(payload.version)),
+        version=python_version(plan.request.packaging.version or str(payload.version)),
         summary=f"ONNX Runtime {payload.version} with {titles}. Not published by Microsoft.",
         python_tags=binding.interpreter.tags,
         platform_tags=platform_tags(payload.platform, [payload.folder, binding.module], binding.glibc),
@@ -48,7 +48,7 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, context: Layo
         extras=list(wheels),
         scripts={_SCRIPT: f"{PACKAGE}.tools.{_SCRIPT}:main"} if has_script else {},
     )
-    return wheel_contents(about, _with_binding(payload, binding), LIBRARIES, code, context)
+    return wheel_contents(about, _with_binding(payload, binding), LIBRARIES, code, plan)
 
 
 def _with_binding(payload: Payload, binding: Binding) -> Payload:

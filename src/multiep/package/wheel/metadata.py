@@ -14,10 +14,10 @@ from msgspec import structs
 from multiep.model.layout import MANIFEST
 from multiep.model.manifest import GENERATOR, UNKNOWN_LICENSE, Manifest, encode_manifest
 from multiep.model.options.package import PackageOptions, timestamp
-from multiep.model.payload import Payload
-from multiep.package.formats import Contents, LayoutContext
 from multiep.package.licenses import license_list
-from multiep.package.members import Member
+from multiep.pipeline.members import Member
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Contents, Plan
 from multiep.util.errors import UsageError
 from multiep.util.files import sha256_of
 
@@ -60,9 +60,7 @@ def file_stem(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
-def wheel_contents(
-    about: Distribution, payload: Payload, folder: str, code: Sequence[Member], context: LayoutContext
-) -> Contents:
+def wheel_contents(about: Distribution, payload: Payload, folder: str, code: Sequence[Member], plan: Plan) -> Contents:
     """Lay out a wheel: the Python code, the payload's libraries and data in folder, and the metadata."""
     from multiep.package.sbom import sbom
 
@@ -79,7 +77,7 @@ def wheel_contents(
     texts: dict[str, Path | bytes] = {
         # Its paths count from its own folder, which the licences lie outside of.
         f"{folder}/{MANIFEST}": encode_manifest(_without(whole, ("license",))),
-        f"{info}/licenses/LICENSES.txt": license_list(manifest.entries, context.pins),
+        f"{info}/licenses/LICENSES.txt": license_list(manifest.entries, plan.pins),
         f"{info}/sboms/{file_stem(about.name)}.cdx.json": sbom(file_name, None, manifest, timestamp()).encode(),
         f"{info}/WHEEL": _wheel_file(about),
         f"{info}/top_level.txt": f"{about.top_level}\n".encode(),
@@ -90,11 +88,13 @@ def wheel_contents(
     members = [*code, *(Member(place, payload.sources[path], path in libraries) for path, place in places.items())]
     members += [Member(*each) for each in texts.items()]
     licenses = [member.name.removeprefix(f"{info}/licenses/") for member in members if f"{info}/lic" in member.name]
-    members.append(Member(f"{info}/METADATA", _metadata(about, manifest, sorted(licenses), context.options)))
+    members.append(Member(f"{info}/METADATA", _metadata(about, manifest, sorted(licenses), plan.request.packaging)))
     # The format asks for the metadata at the archive's end.
     members = sorted({member.name: member for member in members}.values(), key=lambda m: (info in m.name, m.name))
     # The name says nothing of vendor libraries inside, and the user may have chosen it.
-    return Contents(file_name, [*members, _record(f"{info}/RECORD", members)], manifest, may_hide_differences=True)
+    return Contents(
+        file_name, [*members, _record(f"{info}/RECORD", members)], manifest, [payload], may_hide_differences=True
+    )
 
 
 def _without(manifest: Manifest, roles: Sequence[str]) -> Manifest:

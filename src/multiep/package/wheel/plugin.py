@@ -6,21 +6,21 @@ from graphlib import CycleError, TopologicalSorter
 
 from multiep.audit.readers import read_binary
 from multiep.model.manifest import PluginEntry
-from multiep.model.payload import Payload
 from multiep.package.archives import filled
-from multiep.package.formats import Contents, LayoutContext
-from multiep.package.members import Member
 from multiep.package.wheel.metadata import Distribution, chosen_name, file_stem, python_version, wheel_contents
 from multiep.package.wheel.tags import platform_tags
+from multiep.pipeline.members import Member
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Contents, Plan
 from multiep.util.errors import UsageError
 
 
-def plugin_wheel(payload: Payload, context: LayoutContext) -> Contents:
+def plugin_wheel(payload: Payload, plan: Plan) -> Contents:
     (plugin,) = payload.manifest.plugins
-    version = context.options.version or payload.version
+    version = plan.request.packaging.version or payload.version
     if version is None:
         raise UsageError(f"{plugin.library} states no version.", "A wheel needs one: add --package-version.")
-    name = chosen_name(context.options) or f"onnxruntime-multiep-ep-{plugin.name}"
+    name = chosen_name(plan.request.packaging) or f"onnxruntime-multiep-ep-{plugin.name}"
     package = file_stem(name)
     is_taken = keyword.iskeyword(package) or package in ("onnxruntime", *sys.stdlib_module_names)
     if is_taken or not (package.isascii() and package.isidentifier()) or package.endswith("_"):
@@ -35,7 +35,7 @@ def plugin_wheel(payload: Payload, context: LayoutContext) -> Contents:
     )
     values = {"name": plugin.name, "library": plugin.library, "load_first": _load_first(payload, plugin)}
     code = filled("wheel-plugin.py.txt", **{key: ascii(value) for key, value in values.items()})
-    return wheel_contents(about, payload, package, [Member(f"{package}/__init__.py", code)], context)
+    return wheel_contents(about, payload, package, [Member(f"{package}/__init__.py", code)], plan)
 
 
 def _load_first(payload: Payload, plugin: PluginEntry) -> list[str]:

@@ -7,12 +7,13 @@ from itertools import product
 from pathlib import Path
 
 from multiep.acquire import tree_facts
+from multiep.compile.resolve import FEATURES
 from multiep.model.host import Host
 from multiep.model.options.build import BuildOptions
 from multiep.model.pins import OrtPin
 from multiep.model.results import Printed
 from multiep.model.target import sample_targets
-from multiep.plan.build import plan_build
+from multiep.plan.build import BuildSpec, plan_build
 from multiep.util.errors import UsageError, closest
 from multiep.util.passwords import without_password
 from multiep.util.versions import is_older
@@ -146,7 +147,7 @@ def _planned_flags(pin: OrtPin, accepted: frozenset[str]) -> dict[str, list[str]
         for os, arch, options in product(target.platform.build_hosts, ("x64", "arm64"), _VARIANTS):
             host = Host(os=os, arch=arch, root=os == "linux", upstream_accepts=accepted)
             with suppress(UsageError):  # a switch that this target refuses
-                for word in plan_build(target, "new", pin, host, options, Path()).command:
+                for word in plan_build(BuildSpec(target, "new", pin, options, Path(), FEATURES), host).command:
                     if word.startswith("--"):
                         users.setdefault(word.partition("=")[0], {})[target.name] = None
     return {flag: list(targets) for flag, targets in users.items()}

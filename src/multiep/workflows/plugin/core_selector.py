@@ -39,10 +39,7 @@ class CoreSelector:
 
     @property
     def platform(self) -> Platform:
-        """Return the platform that was named, or else that of the first plugin's library, or else the host's."""
-        binaries = (read_bundle(choice.library).binaries for choice in self.choices if isinstance(choice, PluginPath))
-        implied = next(filter(None, (platform_of(found[0], self.host) for found in binaries if found)), None)
-        return parse_target(self.named_platform or (implied.name if implied else self.host.platform)).platform
+        return platform_for(self.choices, self.named_platform, self.host)
 
     def published(self, ort: str) -> Path:
         platform = self.platform
@@ -61,3 +58,10 @@ class CoreSelector:
                 )
             chosen = [choice.plugin(core.platform, self.cache) for choice in self.choices]
             yield PluginTestSetup(core.ready_for(chosen), chosen or shipped_with(core.binary, core.bundle))
+
+
+def platform_for(choices: Sequence[PluginSpec], named: str | None, host: Host) -> Platform:
+    """Return the platform that was named, or else that of the first plugin's library, or else the host's."""
+    binaries = (read_bundle(choice.library).binaries for choice in choices if isinstance(choice, PluginPath))
+    implied = next(filter(None, (platform_of(found[0], host) for found in binaries if found)), None)
+    return parse_target(named or (implied.name if implied else host.platform)).platform

@@ -11,7 +11,7 @@ from typing import Any
 from multiep.model.binding import Interpreter
 from multiep.model.declarations import ExecutionProvider
 from multiep.model.host import detect_host
-from multiep.model.payload import Payload
+from multiep.pipeline.payload import Payload
 from multiep.smoke.model import DENSE, INPUT
 from multiep.util import console
 from multiep.util.errors import CheckError

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from multiep.acquire.cache import Cache
 from multiep.audit.facts import Binary
-from multiep.audit.inspection import Inspection
 from multiep.audit.suppliers import supplier_of
 from multiep.audit.vendor_runtimes import operator_table_of, rules_for
 from multiep.fit.libraries import decide, record, still_wanted
 from multiep.model.manifest import Fit, ModifiedFile, gpu_qualifier
-from multiep.model.payload import Payload
 from multiep.nvidia.tensorrt import is_builder_resource
-from multiep.stage.plugins import require_no_clash
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Payloads, Plan, Step
 from multiep.stage.runpath import set_runpath
+from multiep.steps.plugins import require_no_clash
 from multiep.util import console
 from multiep.util.files import sha256_of
 from multiep.vendor.gather import Gathered, NeededLibrary, gather, libraries_needed_by
@@ -24,12 +24,20 @@ from multiep.vendor.spec import VendorSpec
 from multiep.workload.operators import Workload
 
 
-def add_vendor_libraries(
-    payload: Payload, inspection: Inspection, spec: VendorSpec, cache: Cache, workload: Workload
-) -> Payload | None:
+def _add_variants(payloads: Payloads, plan: Plan) -> Payloads:
+    """Follow each payload with a second that has the vendor libraries too. Both are packaged."""
+    variants = []
+    for payload in payloads:
+        target = plan.target_of(payload)
+        full = target.vendor and _with_libraries(payload, target.vendor, plan.cache, target.criteria.workload)
+        variants += [payload, full] if full else [payload]
+    return variants
+
+
+def _with_libraries(payload: Payload, spec: VendorSpec, cache: Cache, workload: Workload) -> Payload | None:
     """Return the payload with the vendor libraries of ONNX Runtime's own files, or None if those need none."""
     own = {entry.path for entry in payload.manifest.files if not entry.plugin}
-    wants = {binary: list(_suppliable(binary, spec)) for path, binary in inspection.files.items() if path in own}
+    wants = {binary: list(_suppliable(binary, spec)) for path, binary in payload.inspected.files.items() if path in own}
     if not any(wants.values()) and not spec.options.libraries:
         console.step(f"note: {payload.manifest.target} needs no vendor library that multiep can add.")
         return None
@@ -104,3 +112,6 @@ def _set_search_path(
         sha256=sha256_of(provider.path),
         size=provider.path.stat().st_size,
     )
+
+
+STEP = Step(is_wanted=lambda request: request.vendor.with_vendor, run=_add_variants)

@@ -8,13 +8,13 @@ from multiep.audit.inspection import Inspection
 from multiep.model.layout import MANIFEST
 from multiep.model.manifest import Manifest, ManifestError, read_manifest
 from multiep.model.pack_index import Base, InstalledFile, PackIndex
-from multiep.model.payload import Payload
 from multiep.model.target import parse_target
 from multiep.nvidia.packs import interface_features
+from multiep.pipeline.payload import Payload
+from multiep.steps.packs.check import unsuited
 from multiep.util.errors import UsageError
 from multiep.util.files import sha256_of
 from multiep.util.unpack import unpack
-from multiep.workflows.packs.check import unsuited
 
 
 def installed_files(payload: Payload) -> tuple[InstalledFile, ...]:

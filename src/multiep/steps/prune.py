@@ -1,24 +1,24 @@
 """Prunes the GPU code of ONNX Runtime's own providers in a staged payload. A vendor's files are never changed."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from multiep.fit.prune import plan_pruning
 from multiep.model.manifest import Fit, PrunedFile
-from multiep.model.payload import Payload
 from multiep.model.target import Target
 from multiep.nvidia.gpus import gpu_title
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Plan, Step, for_each
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.util.files import atomic, sha256_of
 from multiep.util.library_names import split_name
 
 
-def check_pruning(targets: Iterable[Target]) -> None:
-    """Refuse a --prune-gpu-code that could do nothing, before any compile or download."""
-    if not any(map(_libraries_with_gpu_code, targets)):
+def _check(plan: Plan) -> None:
+    if not any(_libraries_with_gpu_code(target.target) for target in plan.targets):
         raise UsageError("No provider of this target has GPU code to prune.", "Leave out --prune-gpu-code.")
 
 
@@ -26,8 +26,8 @@ def _libraries_with_gpu_code(target: Target | None) -> list[str]:
     return [ep.library for ep in (target.providers if target else ()) if ep.has_gpu_code and ep.library]
 
 
-def prune_gpu_code(payload: Payload, gpus: Sequence[int]) -> Payload:
-    stems = _libraries_with_gpu_code(payload.target)
+def _prune_providers(payload: Payload, plan: Plan) -> Payload:
+    stems, gpus = _libraries_with_gpu_code(payload.target), plan.request.criteria.gpus
     for entry in payload.manifest.files:
         if entry.role == "library" and not entry.plugin and split_name(entry.path).stem in stems:
             payload = _recorded(payload, _prune(payload, entry.path, entry.sha256, gpus))
@@ -69,12 +69,16 @@ def _recorded(payload: Payload, pruned: PrunedFile) -> Payload:
     )
 
 
-def warn_unless_run(payload: Payload, eps_that_ran: Iterable[str]) -> None:
+def warn_unless_run(payload: Payload) -> None:
     """Say so if pruned code has not been seen to work, which takes a GPU."""
-    providers, ran = payload.target.providers if payload.target else (), set(eps_that_ran)
+    providers = payload.target.providers if payload.target else ()
+    ran = {result.name for result in (payload.smoke.providers if payload.smoke else ()) if result.state == "ran"}
     if payload.manifest.fit and any(ep.has_gpu_code and ep.name not in ran for ep in providers):
         for path in dict.fromkeys(file.path for file in payload.manifest.fit.pruned):
             console.warn(
                 f"no model has run on a GPU with this pruned {path}. "
                 "Before you ship it, run `multiep smoke --model` on such a GPU."
             )
+
+
+STEP = Step(is_wanted=lambda request: request.vendor.prune_gpu_code, check=_check, run=for_each(_prune_providers))

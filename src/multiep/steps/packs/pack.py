@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from multiep.audit.inspection import Inspection
 from multiep.audit.suppliers import ep_of
 from multiep.model.pack_index import Pack, PackIndex, ServedGpus
-from multiep.model.payload import Payload
 from multiep.model.target import Target
 from multiep.nvidia.packs import PackedProvider, pack_name, providers_of_pack, served_gpus, stack_for, well_known_gpus
 from multiep.pins.store import STACK, PinStore
+from multiep.pipeline.payload import Payload
+from multiep.steps.packs.base import installed_files
 from multiep.util.errors import CheckError
 from multiep.util.files import short_digest
 from multiep.util.versions import numbers
-from multiep.workflows.packs.base import installed_files
 
 
 @dataclass(frozen=True, kw_only=True)

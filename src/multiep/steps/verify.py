@@ -1,10 +1,9 @@
 """Inspects and smoke-tests staged files, and records the results. Every package passes through here."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import TypeAlias
 
 from msgspec import structs
 
@@ -12,65 +11,59 @@ from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary
 from multiep.audit.inspection import Inspection, audit
 from multiep.audit.report import findings_lines, size_lines
-from multiep.audit.summary import Telemetry, telemetry_in
-from multiep.fit.gpu_code import prune_gpu_code, warn_unless_run
+from multiep.compile.provenance import without_paths
 from multiep.model.host import detect_host
 from multiep.model.manifest import FileEntry, Report, Verified
-from multiep.model.payload import Payload
+from multiep.pipeline.payload import Payload, fullest
+from multiep.pipeline.plan import Payloads, Plan, Step, for_each
 from multiep.plugin.library import Plugin
 from multiep.smoke.report import SmokeResult
 from multiep.smoke.trial import not_run, smoke_test
+from multiep.smoke.user_models import require_runnable
 from multiep.stage.earlier_run import constants_sha256
+from multiep.steps.prune import warn_unless_run
 from multiep.util import console
 from multiep.util.errors import CheckError
-from multiep.workflows.provenance import without_paths
-from multiep.workload.operators import Workload
-
-AddVendor: TypeAlias = Callable[[Payload, Inspection], Payload | None]
 
 
-@dataclass(frozen=True)
-class Checked:
-    payloads: Sequence[Payload]  # the staged one, and then the one with the vendor libraries, if any were added
-    smoke: SmokeResult | None  # None without a core
-    sizes: Sequence[str]  # the size table
-    inspection: Inspection  # of the last payload
+def _inspect_new(payload: Payload, plan: Plan) -> Payload:
+    return payload if payload.inspection else inspected(payload, plan.target_of(payload).criteria)
 
-    @property
-    def telemetry(self) -> tuple[Telemetry, ...]:
-        return telemetry_in(self.inspection.files)
 
-    def report_sizes(self) -> None:
-        for line in self.sizes:
+def _check_models(plan: Plan) -> None:
+    """Refuse now what would stop the models' run after the compile."""
+    for target in () if plan.request.skip_smoke else plan.targets:
+        require_runnable(target.criteria.workload)
+
+
+def _smoke_test_fullest(payloads: Payloads, plan: Plan) -> Payloads:
+    """Test each target once, with all its libraries. The result holds for its variants, which share those files."""
+    results = {payload.planned_as: smoke_tested(payload, plan).smoke for payload in fullest(payloads)}
+    return [_with_results(replace(payload, smoke=results[payload.planned_as])) for payload in payloads]
+
+
+def _report_sizes(payloads: Payloads, plan: Plan) -> None:
+    for payload in fullest(payloads):
+        for line in size_lines(payload.inspected, payload.planned_as if payload.target else payload.name):
             console.step(line)
 
 
-def verify_staged(
-    staged: Payload,
-    criteria: Criteria,
-    why_no_smoke: str | None,
-    add_vendor: AddVendor | None = None,
-    prune: bool = False,
-) -> Checked:
-    """Raise CheckError unless the staged files pass. Return them with the results in their manifests."""
-    if prune:  # first, so that the checks see what will ship
-        staged = prune_gpu_code(staged, criteria.gpus)
-    console.step(f"Inspecting {staged.manifest.target or staged.name}")
-    payload, inspection = staged, _inspect(staged, criteria)
-    inspected = [(payload, inspection)]
-    # Only now, since a provider that cannot serve must not cost gigabytes of downloads.
-    if add_vendor and (full := add_vendor(payload, inspection)):
-        console.step("Inspecting with the vendor libraries")
-        payload, inspection = full, _inspect(full, criteria)
-        inspected.append((payload, inspection))
-    _report(payload, inspection)
-    smoke = _smoke_test(payload, why_no_smoke, criteria.workload)
-    warn_unless_run(payload, (result.name for result in (smoke.providers if smoke else ()) if result.state == "ran"))
+def inspected(payload: Payload, criteria: Criteria) -> Payload:
+    """Raise CheckError unless the staged files pass the inspection."""
+    subject = payload.manifest.target or payload.name
+    console.step(f"Inspecting {subject}{' with the vendor libraries' * bool(payload.manifest.vendor)}")
+    return replace(payload, inspection=_inspect(payload, criteria))
+
+
+def smoke_tested(payload: Payload, plan: Plan) -> Payload:
+    """Raise CheckError unless an inspected payload loads and runs. Return it with both results in its manifest."""
+    _report(payload, payload.inspected)
+    payload = replace(payload, smoke=_smoke_test(payload, plan))
+    warn_unless_run(payload)
     # To `inspect` this is a note. Whoever ships the core answers for it, so here even --quiet shows it.
-    for finding in (finding for finding in inspection.findings if finding.code == "telemetry"):
+    for finding in (finding for finding in payload.inspected.findings if finding.code == "telemetry"):
         console.warn(f"[telemetry] {finding.message} {finding.fix}")
-    payloads = [_with_results(payload, inspection, smoke) for payload, inspection in inspected]
-    return Checked(payloads, smoke, size_lines(inspection, payload.manifest.target or payload.name), inspection)
+    return _with_results(payload)
 
 
 def _inspect(payload: Payload, criteria: Criteria) -> Inspection:
@@ -99,19 +92,19 @@ def _report(payload: Payload, inspection: Inspection) -> None:
     _say([f"No errors ({counts})", *warnings, *needs])
 
 
-def _smoke_test(payload: Payload, why_not: str | None, workload: Workload) -> SmokeResult | None:
+def _smoke_test(payload: Payload, plan: Plan) -> SmokeResult | None:
     if payload.target is None:
         return None
-    providers, folder = payload.target.providers, payload.folder
+    providers, folder, workload = payload.target.providers, payload.folder, plan.target_of(payload).criteria.workload
     plugins = [Plugin.listed(entry, folder / entry.library) for entry in payload.manifest.plugins]
-    if why_not:
-        return not_run(providers, why_not, plugins, workload)
+    if plan.request.skip_smoke:
+        return not_run(providers, "--skip-smoke was given", plugins, workload)
     console.step("Smoke test")
     result = smoke_test(
         folder,
         detect_host(),
         providers,
-        search_paths=payload.search_paths,
+        search_paths=[*payload.search_paths, *payload.sdk_libraries],
         plugins_for=lambda _: plugins,
         workload=workload,
         link=payload.manifest.static,
@@ -132,7 +125,8 @@ def _say(lines: Sequence[str]) -> None:
         console.step(f"  {line}")
 
 
-def _with_results(payload: Payload, inspection: Inspection, smoke: SmokeResult | None) -> Payload:
+def _with_results(payload: Payload) -> Payload:
+    inspection, smoke = payload.inspected, payload.smoke
     files = (_with_facts(entry, inspection.files.get(entry.path)) for entry in payload.manifest.files)
     verified = Verified(inspect=_inspection_record(inspection), smoke=_smoke_record(smoke) if smoke else None)
     return payload.described(files=tuple(files), requires=tuple(inspection.to_json()["requires"]), verified=verified)
@@ -177,3 +171,7 @@ def _smoke_record(smoke: SmokeResult) -> Report:
     for plugin in content["plugins"]:  # a device's metadata has the library's path
         plugin["devices"] = [{key: device[key] for key in ("ep_name", "type")} for device in plugin["devices"]]
     return content
+
+
+INSPECT = Step(run=for_each(_inspect_new))
+SMOKE = Step(check=_check_models, run=_smoke_test_fullest, report=_report_sizes)

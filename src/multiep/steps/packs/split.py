@@ -10,10 +10,10 @@ from multiep.audit.facts import Binary
 from multiep.audit.suppliers import runtime_of
 from multiep.model.manifest import FileEntry, Part, Vendor
 from multiep.model.pack_index import PACK_ID
-from multiep.model.payload import Payload
 from multiep.model.target import Target
+from multiep.pipeline.payload import Payload
+from multiep.steps.packs.check import base_of
 from multiep.util.files import link_or_copy, short_digest
-from multiep.workflows.packs.check import base_of
 
 
 def split(whole: Payload, target: Target, binaries: Mapping[str, Binary]) -> tuple[Payload, Payload]:

@@ -1,4 +1,4 @@
-"""Records where a core came from, for the manifest."""
+"""Records how a core was built, for the manifest."""
 
 import re
 from collections.abc import Mapping
@@ -7,11 +7,9 @@ from typing import Any
 from multiep.acquire.cache import Cache
 from multiep.acquire.source import describe_download
 from multiep.compile.kernels import compiled_kernels
-from multiep.model.manifest import Combined, Provenance, Release, SdkVersions, Source
+from multiep.model.manifest import Provenance, Release, SdkVersions, Source
 from multiep.model.options.build import last_value
-from multiep.model.pins import OrtPin, Published
-from multiep.plan.build import Plan
-from multiep.plan.bundle import BundlePlan
+from multiep.plan.build import BuildPlan
 from multiep.plan.qualifiers import qualifiers_of
 from multiep.util.passwords import without_password
 
@@ -25,31 +23,13 @@ _PATH = re.compile(
 )
 
 
-def of_bundle(plan: BundlePlan, cache: Cache) -> Provenance:
-    def source(package: Published, **more: object) -> Source:
-        return Source.of(describe_download(package.download, cache), **more)
-
-    pair, second = plan.combination, plan.providers
-    return Provenance(
-        origin="prebuilt",
-        ort=Release(pin=plan.ort, version=plan.pin.version),
-        source=source(plan.package, kind="package"),
-        notices=source(plan.notices) if plan.notices else None,
-        combined=Combined(providers=source(second), caveat=pair.caveat) if pair and second else None,
-    )
-
-
-def of_build(
-    plan: Plan, own: OrtPin, source: Mapping[str, Any], toolchain: Mapping[str, str], cache: Cache
-) -> Provenance:
+def of_build(plan: BuildPlan, source: Mapping[str, Any], toolchain: Mapping[str, str], cache: Cache) -> Provenance:
     folders = {
         "source": plan.source.folder.as_posix(),
         "build": plan.build_folder.as_posix(),
         **{tree.name: tree.folder.as_posix() for tree in plan.dependencies},
         **{name: sdk.folder for name, sdk in plan.host.sdks.items()},
     }
-    pair = plan.combination
-    published = Source.of(describe_download(pair.package.download, cache)) if pair else None
     is_reduced = last_value(plan.flags, "--include_ops_by_config") is not None
     described = {key: without_paths(value, {}) if key == "repo" else value for key, value in source.items()}
     return Provenance(
@@ -67,10 +47,9 @@ def of_build(
             for name, sdk in plan.host.sdks.items()
         },
         flags=tuple(without_paths(flag, folders) for flag in plan.flags if flag != "--allow_running_as_root"),
-        combined=Combined(providers=published, caveat=pair.caveat) if pair and published else None,
         toolchain={"host": plan.host.platform, **toolchain},
         kernels=compiled_kernels(plan.build_folder / plan.config) if is_reduced else None,
-        build_qualifiers=tuple(qualifiers_of(plan, own)),
+        build_qualifiers=tuple(qualifiers_of(plan)),
     )
 
 

@@ -1,4 +1,4 @@
-"""The staged files of one platform. Every step from staging to packaging takes a payload and returns one."""
+"""A payload is the staged files of one platform, which the steps change. An artifact is a file that a run delivers."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,12 +7,26 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
+from multiep.audit.inspection import Inspection
+from multiep.model.binding import Binding
 from multiep.model.declarations import Platform
-from multiep.model.layout import MANIFEST, PACK_MANIFEST
+from multiep.model.layout import MANIFEST, PACK_MANIFEST, Layout
 from multiep.model.manifest import GENERATOR, FileEntry, Manifest, Provenance, Vendor
+from multiep.model.pack_index import Listed
 from multiep.model.target import Target
+from multiep.smoke.report import SmokeResult
 
 Variant: TypeAlias = Literal["", "with-vendor", "symbols"]
+FOLDER, SBOM, INDEX = "folder", "sbom", "index"  # the kinds of artifact that are no package
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    kind: str  # the name of a package format, or one of the other kinds
+    payload: str | None  # the name of the first payload that it holds or describes
+    sha256: str | None = None  # a folder has none
+    size: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +40,16 @@ class Payload:
     symbol_folder: Path | None = None  # where the libraries' debug information would be
     sdk_libraries: tuple[Path, ...] = ()  # the library folders of the build's SDKs, for the smoke test alone
     base: "Payload | None" = None  # of a pack: the payload whose folder it is unpacked into
+    bindings: tuple[Binding, ...] = ()  # the Python module, for each Python that it was compiled for
+    # Set by the run, once the files are staged:
+    planned_as: str = ""  # the name of its target in the plan
+    output: Layout | None = None  # the output folder that is being filled
+    scratch: Path = Path()  # a folder near the files, which lasts until they are packaged
+    # Set by the steps:
+    inspection: Inspection | None = None
+    smoke: SmokeResult | None = None
+    listing: Listed | None = None  # its entry in the index of --packs
+    published: tuple[Artifact, ...] = ()  # packages of it that an earlier run wrote, and that stay as they are
 
     @classmethod
     def empty(cls, subject: Target | Platform, folder: Path, provenance: Provenance | None = None) -> "Payload":
@@ -56,7 +80,14 @@ class Payload:
         """Add the vendor libraries that were put into the payload's folder."""
         paths = [*(entry.path for entry in vendor.files), *(file.path for file in vendor.modified)]
         sources = {**self.sources, **{path: self.folder / path for path in paths}}
-        return replace(self.described(vendor=vendor), sources=sources, variant="with-vendor", sdk_libraries=())
+        changed = replace(self.described(vendor=vendor), sources=sources, variant="with-vendor")
+        return replace(changed, sdk_libraries=(), inspection=None)
+
+    @property
+    def inspected(self) -> Inspection:
+        """Return the inspection, for the steps that come after it."""
+        assert self.inspection
+        return self.inspection
 
     @property
     def version(self) -> str | None:
@@ -98,3 +129,8 @@ class Payload:
 
     def paths(self, role: str) -> list[str]:
         return [entry.path for entry in self.manifest.entries if entry.role == role]
+
+
+def fullest(payloads: Iterable[Payload]) -> list[Payload]:
+    """Return for each target the payload that has all its libraries, which is the last one that a step added."""
+    return list({payload.planned_as: payload for payload in payloads if payload.variant != "symbols"}.values())

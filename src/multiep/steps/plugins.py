@@ -1,6 +1,7 @@
 """Adds plugin EPs to staged libraries."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,25 +11,55 @@ from multiep.audit.readers import read_binary
 from multiep.audit.vendor_runtimes import version_of
 from multiep.model import registry
 from multiep.model.manifest import FileEntry
-from multiep.model.payload import Payload
-from multiep.plugin.files import PluginFiles
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Origin, Plan, Step, TargetPlan, for_each
+from multiep.plugin.files import PluginFiles, pinned_plugin_files
 from multiep.stage.collect import copy_file
 from multiep.util.errors import UsageError
 from multiep.util.files import link_or_copy, sha256_of
 
 
-def require_fitting_core(release: str, plugins: Sequence[PluginFiles], fix: str) -> None:
-    for packed in plugins:
-        name = packed.plugin.name
-        if message := too_old(release, name, packed.plugin.oldest_ort):
-            raise UsageError(message, fix)
-        if why := packed.fails_with.get(release):
-            raise UsageError(f"The plugin {name} cannot run a model in ONNX Runtime {release}: {why}.", fix)
+def _check(plan: Plan) -> None:
+    for target in plan.targets:
+        for plugin in target.plugins:
+            if isinstance(plugin, PluginFiles):
+                _require_fitting_core(target.origin, plugin.plugin.name, plugin.plugin.oldest_ort, {})
+                continue
+            if target.target and plugin.maker in target.target.eps:
+                raise UsageError(
+                    f"{target.name} has the {plugin.maker} provider, and the plugin brings another release of its "
+                    "libraries.",
+                    f"Choose one: take {plugin.maker} out of the target, or leave the plugin out.",
+                )
+            plugin.file_for(target.platform)
+            _require_fitting_core(target.origin, plugin.name, plugin.traits.oldest_ort, plugin.traits.fails_with)
 
 
-def add_plugins(payload: Payload, plugins: Sequence[PluginFiles]) -> Payload:
+def _require_fitting_core(origin: Origin, name: str, oldest: str, fails_with: Mapping[str, str]) -> None:
+    release, fix = origin.version, origin.for_another_release
+    if release and (message := too_old(release, name, oldest)):
+        raise UsageError(message, fix)
+    if release and (why := fails_with.get(release)):
+        raise UsageError(f"The plugin {name} cannot run a model in ONNX Runtime {release}: {why}.", fix)
+
+
+def _files(target: TargetPlan, plan: Plan) -> list[PluginFiles]:
+    return [
+        plugin if isinstance(plugin, PluginFiles) else pinned_plugin_files(plugin, target.platform, plan.cache)
+        for plugin in target.plugins
+    ]
+
+
+def _fetch(plan: Plan) -> None:
+    for target in plan.targets:
+        _files(target, plan)
+
+
+def _add_plugins(payload: Payload, plan: Plan) -> Payload:
     """Copy the plugins' files to the core's side, where a NuGet package keeps them too."""
-    entries = []
+    entries, plugins = [], _files(plan.target_of(payload), plan)
+    if payload.target is None and (chosen := plan.request.packaging.version):  # the package is the plugin
+        plugins = [dataclasses.replace(packed, version=chosen) for packed in plugins]
     for packed in plugins:
         for name, (source, role) in packed.files.items():
             destination = payload.folder / name
@@ -69,3 +100,6 @@ def _clash(plugin: str, name: str) -> UsageError:
         f"The plugin {plugin} brings {name}, and the bundle has another file of that name.",
         "One process can load only one of them. Use the same release for both, or run `plugin package` for it alone.",
     )
+
+
+STEP = Step(is_wanted=lambda request: bool(request.plugins), check=_check, fetch=_fetch, run=for_each(_add_plugins))

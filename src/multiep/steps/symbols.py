@@ -1,15 +1,26 @@
-"""Makes the payload of a `--symbols` package."""
+"""Adds the payloads of the packages of `--symbols`."""
 
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from multiep.model.manifest import FileEntry
-from multiep.model.payload import Payload
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Payloads, Plan, Step
+from multiep.util import console
 
 _SUFFIXES = (".pdb", ".debug", ".debug.dll")
 
 
-def symbols_of(payload: Payload) -> Payload | None:
+def _add_symbols(payloads: Payloads, plan: Plan) -> Payloads:
+    # The variants of one target share their debug files, and a base and its pack each have their own.
+    first = {(payload.planned_as, payload.manifest.part): payload for payload in reversed(payloads)}
+    symbols = [found for payload in reversed(first.values()) if plan.formats and (found := _symbols_of(payload))]
+    if plan.formats and not symbols:
+        console.warn("--symbols found no debug information, so there is no such package.")
+    return [*payloads, *symbols]
+
+
+def _symbols_of(payload: Payload) -> Payload | None:
     """Return the debug files that are named after the payload's libraries, each under its library's licence."""
     if (folder := payload.symbol_folder) is None:
         return None
@@ -21,10 +32,13 @@ def symbols_of(payload: Payload) -> Payload | None:
         return None
     texts = tuple(entry for entry in files if entry.role == "license")
     sources = {entry.path: payload.sources[entry.path] for entry in texts}
-    bare = replace(payload.described(files=texts, vendor=None), sources=sources, variant="symbols")
+    bare = replace(payload.described(files=texts, vendor=None), sources=sources, variant="symbols", published=())
     entries = (FileEntry.of(path.name, path, "symbols", licenses[_stem(path.name)]) for path in named)
     return bare.with_files(entries, folder)
 
 
 def _stem(path: str) -> str:
     return PurePosixPath(path).name.lower().partition(".")[0]
+
+
+STEP = Step(is_wanted=lambda request: request.packaging.symbols, run=_add_symbols)

@@ -1,0 +1,283 @@
+"""The four places that a target's binaries can come from: source, published packages, a folder, and a plugin alone."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from multiep.acquire.cache import Cache
+from multiep.acquire.published import unpack_matching
+from multiep.acquire.source import describe_download
+from multiep.audit.bundle import unread_lines
+from multiep.audit.criteria import Criteria
+from multiep.audit.suppliers import runtime_of
+from multiep.compile.resolve import resolve_build
+from multiep.compile.run import compiled, sdk_libraries
+from multiep.model.declarations import ArtifactRule
+from multiep.model.layout import Layout
+from multiep.model.manifest import Combined, Provenance, Release, Source
+from multiep.model.options.build import BuildOptions
+from multiep.model.pins import ComponentPin, Published
+from multiep.model.target import Target
+from multiep.package.wheel.extras import require_floor, vendor_wheels
+from multiep.pins.store import ORT
+from multiep.pipeline.payload import Payload
+from multiep.pipeline.plan import Binaries, Origin, Plan, TargetPlan
+from multiep.pipeline.request import OriginKind, Request, TargetRequest
+from multiep.plan.build import BuildPlan
+from multiep.plan.bundle import BundlePlan, can_bundle, plan_bundle
+from multiep.plan.versions import Versions, for_target
+from multiep.plugin.files import PluginFiles
+from multiep.plugin.spec import PinnedPlugin
+from multiep.stage.collect import add_license_texts, stage_artifacts
+from multiep.stage.folder import stage_folder
+from multiep.stage.folder_contents import FolderContents, examine
+from multiep.stage.sdk import add_headers, add_import_libraries
+from multiep.util import console
+from multiep.util.errors import ToolError, UsageError
+from multiep.util.files import can_write_in, rename
+from multiep.util.scratch import scratch_folder
+from multiep.vendor.spec import make_vendor_spec, runtime_kinds
+from multiep.workspace import Workspace
+
+_POINTER = """ONNX Runtime is under the MIT licence, copyright Microsoft Corporation.
+The folder that this package was made from had no licence texts.
+They are LICENSE and ThirdPartyNotices.txt at https://github.com/microsoft/onnxruntime/tree/v{}
+"""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What has been resolved before a target's origin is."""
+
+    request: Request
+    workspace: Workspace
+    criteria: Criteria
+    plugins: tuple[PinnedPlugin | PluginFiles, ...]
+    needs_binding: bool
+
+    @property
+    def ort(self) -> str:
+        return self.workspace.ort_name(self.request.ort)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceBuild(Origin):
+    build: BuildPlan
+
+    @contextmanager
+    def obtain(self, target: TargetPlan, plan: Plan) -> Iterator[Binaries]:
+        accepted, may_run = plan.request.vendor.accept_licenses, not plan.request.skip_smoke
+        with compiled(self.build, plan.pins, plan.cache, accepted, may_run=may_run) as built:
+            build = built.plan
+
+            def stage(root: Path) -> Payload:
+                layout = Layout(root, build.target)
+                binaries, tree = build.binary_folder, build.source.folder
+                staged = stage_artifacts(built.rules, layout, built.provenance, binaries=binaries, texts=tree)
+                texts = {stem: files for part in build.parts for stem, files in part.license_texts.items()}
+                staged = add_license_texts(staged, texts, build.build_folder / build.config, layout.runtime)
+                return replace(staged, sdk_libraries=sdk_libraries(build), bindings=built.bindings)
+
+            yield Binaries(None if build.options.configure_only else stage, built.log)
+
+
+def _from_source(wanted: TargetRequest, context: Context) -> TargetPlan:
+    request, workspace, options = context.request, context.workspace, wanted.options or BuildOptions()
+    build = resolve_build(
+        wanted.target,
+        context.ort,
+        options,
+        request.vendor,
+        context.criteria,
+        workspace,
+        symbols=request.packaging.symbols,
+        with_binding=context.needs_binding,
+        output=request.out / wanted.target.name,
+    )
+    versions = build.spec.versions
+    assert versions
+    if request.vendor.with_vendor and (floor := options.floors.get("glibc")):
+        require_floor(vendor_wheels(wanted.target, versions.to_ship, workspace.pins), floor)
+    origin = SourceBuild(build=build, ort=build.ort, version=build.pin.version, is_static=options.static)
+    floors = {**build.floors, **context.criteria.floors, **options.floors}
+    return _with_output(
+        wanted.target, origin, versions, replace(context, criteria=replace(context.criteria, floors=floors))
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedPackages(Origin):
+    bundle: BundlePlan
+
+    @contextmanager
+    def obtain(self, target: TargetPlan, plan: Plan) -> Iterator[Binaries]:
+        bundle, cache, rules = self.bundle, plan.cache, self.bundle.target.artifacts
+        for ep in bundle.target.providers[1:]:
+            if ep.name not in bundle.target.eps:
+                console.warn(f"the published {ep.title} provider is the full one; only `build` gives the slim one.")
+        libraries = [rule for rule in rules if rule.role == "library"]
+        licenses = [rule for rule in rules if rule.role == "license" and bundle.notices]
+        if bundle.combination:
+            console.warn(bundle.combination.caveat)
+        # The temporary folder may be small, and held in memory.
+        with scratch_folder(cache.root if can_write_in(cache.root) else None) as scratch:
+            binaries = texts = self._libraries(libraries, scratch, cache)
+            if bundle.notices and bundle.notices.notices:
+                texts = unpack_matching(bundle.notices.download, bundle.notices.notices, licenses, scratch, cache)
+            else:
+                console.warn(f"no package of pin {bundle.ort} has licence texts; add them before you publish.")
+
+            def stage(root: Path) -> Payload:
+                layout, provenance = Layout(root, bundle.target), self._provenance(cache)
+                staged = stage_artifacts([*libraries, *licenses], layout, provenance, binaries=binaries, texts=texts)
+                staged = add_import_libraries(staged, rules, layout.runtime)
+                return add_headers(staged, rules, layout.runtime, plan.pins, cache)
+
+            yield Binaries(stage)
+
+    def _libraries(self, rules: Sequence[ArtifactRule], scratch: Path, cache: Cache) -> Path:
+        first, second = self.bundle.package, self.bundle.providers
+        others = [rule for rule in rules if second and "_providers_" in rule.pattern]
+        own = [rule for rule in rules if rule not in others]
+        folder = unpack_matching(first.download, first.folder, own, scratch, cache)
+        if second:
+            for file in unpack_matching(second.download, second.folder, others, scratch / "2", cache).iterdir():
+                rename(file, folder / file.name)
+        return folder
+
+    def _provenance(self, cache: Cache) -> Provenance:
+        def source(package: Published, **more: object) -> Source:
+            return Source.of(describe_download(package.download, cache), **more)
+
+        bundle = self.bundle
+        pair, second = bundle.combination, bundle.providers
+        return Provenance(
+            origin="prebuilt",
+            ort=Release(pin=bundle.ort, version=bundle.pin.version),
+            source=source(bundle.package, kind="package"),
+            notices=source(bundle.notices) if bundle.notices else None,
+            combined=Combined(providers=source(second), caveat=pair.caveat) if pair and second else None,
+        )
+
+
+def _from_published(wanted: TargetRequest, context: Context) -> TargetPlan:
+    target, pins, vendor = wanted.target, context.workspace.pins, context.request.vendor
+    bundle = plan_bundle(target, context.ort, pins, combine=wanted.combine, vendor=vendor)
+    serves = partial(can_bundle, target, pins=pins, combine=wanted.combine)
+    versions = for_target(target, bundle.ort, vendor, pins, prebuilt=True, serves=serves)
+    planned = _with_output(
+        target, PublishedPackages(bundle=bundle, ort=bundle.ort, version=bundle.pin.version), versions, context
+    )
+    if planned.vendor and bundle.package.carries:
+        return replace(planned, vendor=planned.vendor.with_carrier(bundle.package, context.workspace.cache))
+    return planned
+
+
+def _with_output(target: Target, origin: Origin, versions: Versions, context: Context) -> TargetPlan:
+    """Plan a target that gets an output folder, and whose vendor libraries multiep gathers."""
+    options, workspace, vendor = context.request.vendor, context.workspace, None
+    if options.with_vendor:
+        kinds = runtime_kinds(target.providers)
+        vendor = make_vendor_spec(target.platform, kinds, versions, options, workspace.pins, workspace.cache)
+    return TargetPlan(
+        platform=target.platform,
+        target=target,
+        origin=origin,
+        criteria=replace(context.criteria, one_build=True),
+        plugins=context.plugins,
+        vendor=vendor,
+        output=Layout(context.request.out / target.name, target),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsersFolder(Origin):
+    contents: FolderContents
+    vendor_pins: Mapping[str, ComponentPin]
+
+    @contextmanager
+    def obtain(self, target: TargetPlan, plan: Plan) -> Iterator[Binaries]:
+        def stage(root: Path) -> Payload:
+            contents = self.contents
+            if not contents.has_license_texts:
+                texts = {f"licenses/{path.name}": (path, "license") for path in self._texts(root / "texts", plan)}
+                contents = replace(contents, others={**contents.others, **texts})
+            staged = stage_folder(contents, self.vendor_pins, root / target.name)
+            # So that a platform without vendor libraries joins the others in a package for several.
+            is_with_vendor = any(other.ships_vendor_libraries for other in plan.targets)
+            return replace(staged, variant="with-vendor") if is_with_vendor else staged
+
+        yield Binaries(stage)
+        if self.unread:
+            console.warn("\n".join(["what could not be read was left out.", *unread_lines(self.unread)]))
+
+    def _texts(self, scratch: Path, plan: Plan) -> list[Path]:
+        """Take the licence texts from the release's smallest published package, or write a note on where they are."""
+        pins = (pin for pin in map(plan.pins.ort, plan.pins.names(ORT)) if pin.version == self.version)
+        published = [package for pin in pins for package in pin.published if package.notices]
+        rules = [rule for rule in self.contents.target.artifacts if rule.role == "license"]
+        if package := min(published, key=lambda package: package.download.size or 0, default=None):
+            try:
+                folder = unpack_matching(package.download, str(package.notices), rules, scratch, plan.cache)
+                return [folder / rule.pattern for rule in rules]
+            except ToolError as error:
+                console.step(error.message)
+        console.warn("the folder has no licence texts; put LICENSE and ThirdPartyNotices.txt there before you publish.")
+        scratch.mkdir(parents=True, exist_ok=True)
+        (scratch / "NOTICE.txt").write_text(_POINTER.format(self.version), encoding="utf-8", newline="\n")
+        return [scratch / "NOTICE.txt"]
+
+
+def _from_folder(wanted: TargetRequest, context: Context) -> TargetPlan:
+    folder, target, pins = wanted.folder, wanted.target, context.workspace.pins
+    if not (folder and folder.is_dir()):
+        raise UsageError(f"{folder} is not a folder.", "Name the folder that has onnxruntime's library.")
+    own = (plugin for plugin in context.plugins if isinstance(plugin, PluginFiles))
+    brought = {path.resolve() for plugin in own for path, _ in plugin.files.values()}
+    contents = examine(folder, target, with_vendor=context.request.vendor.with_vendor, plugins=brought)
+    kinds = sorted({runtime.pin for runtime in map(runtime_of, contents.vendors.values()) if runtime})
+    vendor_pins = {kind: pins.component(kind, names[0]) for kind in kinds if (names := pins.names(kind))}
+    origin = UsersFolder(
+        contents=contents,
+        vendor_pins=vendor_pins,
+        version=contents.version,
+        is_static=contents.core.is_static_core,
+        has_vendor_libraries=bool(kinds),
+        terms=tuple(vendor_pins.values()),
+        unread=tuple(contents.unread),
+        for_another_release="Package another core, or leave the plugin out.",
+    )
+    return TargetPlan(
+        platform=target.platform, target=target, origin=origin, criteria=context.criteria, plugins=context.plugins
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginAlone(Origin):
+    """No core. The step for plugins adds all the files."""
+
+    @contextmanager
+    def obtain(self, target: TargetPlan, plan: Plan) -> Iterator[Binaries]:
+        yield Binaries(lambda root: Payload.empty(target.platform, root / target.name))
+
+
+def _plugin_alone(wanted: TargetRequest, context: Context) -> TargetPlan:
+    options = context.request.packaging
+    if options.packs:
+        raise UsageError("A plugin's own package has no base for a pack.", "Leave out `packs`.")
+    if options.symbols or options.volume_size:
+        raise UsageError("A plugin's own package has no symbols and no volumes.", "Leave those options out.")
+    platform = wanted.target.platform
+    return TargetPlan(
+        platform=platform, target=None, origin=PluginAlone(), criteria=context.criteria, plugins=context.plugins
+    )
+
+
+ORIGINS: Mapping[OriginKind, Callable[[TargetRequest, Context], TargetPlan]] = {
+    "source": _from_source,
+    "published": _from_published,
+    "folder": _from_folder,
+    "plugin": _plugin_alone,
+}

@@ -1,0 +1,92 @@
+"""Turns a request into a plan. Whatever can be refused before any work is refused here, for every command alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from multiep import steps
+from multiep.model.options.package import timestamp
+from multiep.package import formats
+from multiep.package.output_folder import check_output_folder
+from multiep.pipeline.plan import PackageFormat, Plan, TargetPlan
+from multiep.pipeline.request import Request, TargetRequest
+from multiep.plugin.files import PluginFiles, own_plugin_files
+from multiep.plugin.library import read_plugin
+from multiep.plugin.spec import PinnedPlugin, PluginSpec, choose, require_distinct
+from multiep.release.origins import ORIGINS, Context
+from multiep.util.errors import UsageError
+from multiep.workload.reader import read_workload
+from multiep.workspace import Workspace
+
+_NO_PACKAGE = "none"
+
+
+def resolve(request: Request, workspace: Workspace) -> Plan:
+    """Raise UsageError, or CheckError for a faulty input, unless the request can be met. It downloads nothing."""
+    if len({each.target.name for each in request.targets}) < len(request.targets):
+        raise UsageError("A package has one core for each platform.", "Package those targets one by one.")
+    timestamp()  # refuses a bad SOURCE_DATE_EPOCH
+    kinds = _formats(request.formats)
+    for kind in (kind for kind in kinds if kind.needs_binding):
+        if any(wanted.origin in ("published", "folder") for wanted in request.targets):
+            raise UsageError(
+                f"--format {kind.name} cannot be made from finished libraries: ONNX Runtime's Python module has its "
+                "own copy of the core linked in, for one version of Python.",
+                f"Compile it with `multiep build TARGET --format {kind.name}`, or install the maker's wheel with pip.",
+            )
+    criteria = replace(request.criteria, workload=read_workload(request.models, request.model_options))
+    choices = choose(request.plugins, workspace.pins, request.vendor.accept_licenses)
+    targets = []
+    for wanted in request.targets:
+        plugins = _plugins(wanted, choices, request, workspace)
+        needs_binding = any(kind.needs_binding for kind in kinds)
+        targets.append(ORIGINS[wanted.origin](wanted, Context(request, workspace, criteria, plugins, needs_binding)))
+    plan = Plan(
+        request=request,
+        targets=tuple(targets),
+        steps=tuple(step for step in steps.STEPS if step.is_wanted(request)),
+        formats=kinds,
+        folder=request.into or _own_folder(targets, request),
+        pins=workspace.pins,
+        cache=workspace.cache,
+    )
+    for check in (*(kind.check for kind in plan.formats), *(step.check for step in plan.steps)):
+        check(plan)
+    if plan.formats or request.into or request.packaging.packs:
+        check_output_folder(plan.folder)
+    return plan
+
+
+def _formats(names: Sequence[str]) -> tuple[PackageFormat, ...]:
+    """Return the named formats. `none` names no format, so that alone it leaves only the folder to write."""
+    known = {kind.name: kind for kind in formats.FORMATS}
+    for name in names or [""]:
+        if name not in (*known, _NO_PACKAGE):
+            raise UsageError(f"'{name}' is not a package format.", f"Choose from: {', '.join(known)}, {_NO_PACKAGE}")
+    return tuple(known[name] for name in names if name != _NO_PACKAGE)
+
+
+def _own_folder(targets: Sequence[TargetPlan], request: Request) -> Path:
+    (target,) = targets
+    assert target.output
+    return target.output.packs if request.packaging.packs else target.output.packages
+
+
+def _plugins(
+    wanted: TargetRequest, choices: Sequence[PluginSpec], request: Request, workspace: Workspace
+) -> tuple[PinnedPlugin | PluginFiles, ...]:
+    """Give a target the plugins that it can load. One that no target can load goes to all, and is refused there."""
+    platform, platforms = wanted.target.platform, [each.target.platform for each in request.targets]
+
+    def belongs(choice: PluginSpec) -> bool:
+        if isinstance(choice, PinnedPlugin):
+            return True
+        binary = read_plugin(choice.library)
+        return binary.is_for(platform) or not any(map(binary.is_for, platforms))
+
+    return tuple(
+        choice
+        if isinstance(choice, PinnedPlugin)
+        else own_plugin_files(choice, platform, request.criteria, workspace.pins)
+        for choice in require_distinct(list(filter(belongs, choices)))
+    )

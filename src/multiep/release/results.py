@@ -1,0 +1,108 @@
+"""The results of `build`, `bundle`, `package` and `plugin package`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import UNSET, UnsetType
+
+from multiep.audit.bundle import Unread
+from multiep.audit.summary import Telemetry, telemetry_in
+from multiep.model.results import Result
+from multiep.pipeline.payload import FOLDER, INDEX, fullest
+from multiep.pipeline.plan import Plan
+from multiep.release.run import Done
+from multiep.smoke.report import SmokeResult
+
+
+class Outcome(Result, frozen=True, kw_only=True):
+    """The output folder and the packages. With --configure-only, only the log is made. `index` is that of --packs."""
+
+    ok: bool = True
+    target: str
+    ort: str
+    folder: Path | None
+    manifest: Path | None
+    log: Path | None
+    index: Path | None
+    packages: tuple[Path, ...]
+    smoke: SmokeResult | None
+    telemetry: tuple[Telemetry, ...]
+
+    @classmethod
+    def of(cls, plan: Plan, done: Done) -> "Outcome":
+        (target,) = plan.targets
+        output = target.output if done.payloads else None
+        return cls(
+            target=target.name,
+            ort=str(target.origin.ort),
+            folder=output.root if output else None,
+            manifest=output.manifest if output else None,
+            log=next(iter(done.logs), None),
+            index=next(iter(_paths(done, [INDEX])), None),
+            packages=_packages(plan, done),
+            smoke=next((payload.smoke for payload in fullest(done.payloads)), None),
+            telemetry=_telemetry(done),
+        )
+
+    def to_text(self) -> str:
+        if self.folder is None:
+            return f"Configured {self.target}. The log is {self.log}"
+        return "\n".join(map(str, filter(None, [*(self.packages or [self.folder]), self.index])))
+
+
+class Packaged(Result, frozen=True, kw_only=True):
+    """`folders` has what the archives would have held, with `--format none`. `index` is that of --packs.
+
+    `not_checked` lists what could not be read in the given folders, and so was left out.
+    """
+
+    ok: bool = True
+    version: str
+    telemetry: tuple[Telemetry, ...]
+    packages: tuple[Path, ...]
+    folders: tuple[Path, ...]
+    not_checked: tuple[Unread, ...] | UnsetType = UNSET
+    index: Path | UnsetType = UNSET
+
+    @classmethod
+    def of(cls, plan: Plan, done: Done) -> "Packaged":
+        return cls(
+            version=min(str(target.origin.version) for target in plan.targets),
+            telemetry=_telemetry(done),
+            packages=_packages(plan, done),
+            folders=_paths(done, [FOLDER]),
+            not_checked=tuple(sorted({item for target in plan.targets for item in target.origin.unread})) or UNSET,
+            index=next(iter(_paths(done, [INDEX])), UNSET),
+        )
+
+    def to_text(self) -> str:
+        return "\n".join(map(str, filter(None, [*self.packages, *self.folders, self.index])))
+
+
+class PackagedPlugin(Result, frozen=True, kw_only=True):
+    """`folders` has what the archive would have held, with `--format none`."""
+
+    ok: bool = True
+    name: str
+    packages: tuple[Path, ...]
+    folders: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, plan: Plan, done: Done) -> "PackagedPlugin":
+        name = done.payloads[0].manifest.plugins[0].name
+        return cls(name=name, packages=_packages(plan, done), folders=_paths(done, [FOLDER]))
+
+    def to_text(self) -> str:
+        return "\n".join(map(str, [*self.packages, *self.folders]))
+
+
+def _packages(plan: Plan, done: Done) -> tuple[Path, ...]:
+    return _paths(done, [kind.name for kind in plan.formats])
+
+
+def _paths(done: Done, kinds: Sequence[str]) -> tuple[Path, ...]:
+    return tuple(artifact.path for artifact in done.artifacts if artifact.kind in kinds)
+
+
+def _telemetry(done: Done) -> tuple[Telemetry, ...]:
+    return tuple(each for payload in fullest(done.payloads) for each in telemetry_in(payload.inspected.files))

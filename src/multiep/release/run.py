@@ -1,0 +1,51 @@
+"""Runs a plan: obtains and stages each target's binaries, takes them through the steps, and writes the artifacts."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from multiep.pins.terms import require_acceptance
+from multiep.pipeline.payload import Artifact, Payload
+from multiep.pipeline.plan import Binaries, Payloads, Plan, TargetPlan
+from multiep.release.artifacts import write_artifacts
+from multiep.stage.publish import fresh_output
+from multiep.util.scratch import scratch_folder
+
+
+@dataclass(frozen=True)
+class Done:
+    payloads: Payloads  # for their manifests and the results of their checks; their files may be gone
+    artifacts: Sequence[Artifact]
+    logs: Sequence[Path]
+
+
+def run(plan: Plan) -> Done:
+    """Nothing takes its final name unless all of it succeeds."""
+    require_acceptance(plan.terms, plan.request.vendor.accept_licenses)
+    for step in plan.steps:
+        step.fetch(plan)
+    with ExitStack() as held:
+        obtained = [held.enter_context(target.origin.obtain(target, plan)) for target in plan.targets]
+        logs = [binaries.log for binaries in obtained if binaries.log]
+        if not all(binaries.stage for binaries in obtained):
+            return Done((), (), logs)
+        payloads: Payloads = [_staged(*each, held) for each in zip(plan.targets, obtained, strict=True)]
+        for step in plan.steps:
+            payloads = step.run(payloads, plan)
+        artifacts = write_artifacts(payloads, plan)
+    for step in plan.steps:
+        step.report(payloads, plan)
+    return Done(payloads, artifacts, logs)
+
+
+def _staged(target: TargetPlan, binaries: Binaries, held: ExitStack) -> Payload:
+    assert binaries.stage
+    root = held.enter_context(fresh_output(target.output.root) if target.output else scratch_folder())
+    payload = binaries.stage(root)
+    return replace(
+        payload,
+        planned_as=target.name,
+        output=target.output and replace(target.output, root=root),
+        scratch=held.enter_context(scratch_folder(root)),
+    )

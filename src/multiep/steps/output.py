@@ -1,0 +1,35 @@
+"""Completes a target's output folder with the files that packages get from their format."""
+
+from multiep.model.manifest import encode_manifest
+from multiep.package.archives import build_files
+from multiep.package.licenses import write_license_lists
+from multiep.pipeline.payload import Payload, fullest
+from multiep.pipeline.plan import Payloads, Plan, Step, for_each
+from multiep.stage.publish import check_destination
+
+
+def _check(plan: Plan) -> None:
+    for target in plan.targets:
+        if target.output:
+            check_destination(target.output.root)
+
+
+def _write_build_files(payload: Payload, plan: Plan) -> Payload:
+    if payload.output:
+        for name, content in build_files(payload).items():
+            (payload.output.runtime / name).parent.mkdir(parents=True, exist_ok=True)
+            (payload.output.runtime / name).write_bytes(content)
+    return payload
+
+
+def _write_records(payloads: Payloads, plan: Plan) -> Payloads:
+    for payload in fullest(payloads):
+        if payload.output:
+            write_license_lists(payload, payload.output, plan.pins)
+            payload.output.manifest.parent.mkdir()
+            payload.output.manifest.write_bytes(encode_manifest(payload.manifest))
+    return payloads
+
+
+BUILD_FILES = Step(check=_check, run=for_each(_write_build_files))
+RECORDS = Step(run=_write_records)
