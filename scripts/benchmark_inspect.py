@@ -32,8 +32,8 @@ def main() -> int:
     theirs, ours, tenfold = costs.values()
     for name, cost in costs.items():
         report.cost(name, cost, f"{cost.cpu / theirs.cpu:.2f} of objdump's CPU")
-    report.at_least("times as fast", theirs.wall / ours.wall, 4)
-    report.at_least("times as fast in CPU time", theirs.cpu / ours.cpu, 4)
+    report.at_least("times as fast", theirs.wall / ours.wall, 5)
+    report.at_least("times as fast in CPU time", theirs.cpu / ours.cpu, 5)
     report.at_most("peak MB", ours.megabytes, MOST_MEGABYTES)
     report.at_most(f"time for {COPIES} times the files", tenfold.wall / ours.wall, COPIES)
     return report.exit_code

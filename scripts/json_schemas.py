@@ -16,8 +16,10 @@ import msgspec
 from msgspec import UnsetType
 
 from multiep.acquire.tree_facts import stated_sdks
-from multiep.audit.needs import Requirement
-from multiep.audit.summary import ResolvedImport, Saving, SeenApplication, Telemetry
+from multiep.audit.bundle import Unread
+from multiep.audit.diff import Difference
+from multiep.audit.inspection import Inspection
+from multiep.audit.summary import Telemetry
 from multiep.compile.doctor import Diagnosis
 from multiep.explain.report import Explanation
 from multiep.model.manifest import Manifest, VendorManifest
@@ -39,7 +41,6 @@ from multiep.workflows.plugin.project import Created
 from multiep.workflows.stack import StackChoice
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "schemas"
-Severity = Literal["error", "warning", "note"]
 
 
 class Versioned(TypedDict):
@@ -48,11 +49,6 @@ class Versioned(TypedDict):
 
 class Verdict(Versioned):
     ok: bool
-
-
-class Message(TypedDict):
-    message: str
-    fix: str
 
 
 class Sdk(TypedDict):
@@ -132,11 +128,6 @@ class SmokedModel(TypedDict):
     runs: list[ModelRun]
 
 
-class Unread(TypedDict):
-    file: str
-    reason: str
-
-
 class Smoke(Verdict):
     """`runner` is native, wine or qemu, or null when this host cannot run the library."""
 
@@ -160,93 +151,6 @@ class Delivery(Verdict):
     smoke: Smoke | None
     index: str | None  # with --packs
     telemetry: list[Telemetry]
-
-
-class GpuCode(TypedDict):
-    sass: list[str]
-    ptx: list[str]
-
-
-class InspectedFile(TypedDict):
-    """Of a neighbour in an application, `judged` is false, and only the format, size and imports were read."""
-
-    path: str
-    judged: bool
-    format: str
-    arch: str
-    linkage: Literal["dynamic", "static", "import"]
-    version: str | None
-    size: int
-    reason: str | None
-    ep_kind: str | None
-    gpu_code: GpuCode | None
-    imports: list[str]
-    delay_imports: list[str]
-    dependencies: list[ResolvedImport]
-    floors: dict[str, str]
-
-
-class Runtime(TypedDict):
-    name: str
-    version: str | None
-    bundled: bool
-
-
-class InspectedBundle(TypedDict):
-    """A folder with a core, providers or plugins. `gpus` says how each compute capability is served."""
-
-    folder: str
-    platform: str
-    ort: str | None
-    providers: list[str]
-    plugins: list[str]
-    runtimes: list[Runtime]
-    gpus: dict[str, str]
-
-
-class Finding(Message):
-    code: str
-    severity: Severity
-    file: str
-
-
-class Inspect(Verdict):
-    """`requires` is what a user's machine must supply. `ignored` has the findings that a waiver accepts."""
-
-    verdict: str
-    applications: list[SeenApplication]
-    files: list[InspectedFile]
-    bundles: list[InspectedBundle]
-    requires: list[Requirement]
-    savings: list[Saving]
-    findings: list[Finding]
-    ignored: list[Finding]
-
-
-class Change(TypedDict, total=False):
-    """A value has `old` and `new`. A set of names has `added` and `removed`."""
-
-    old: str | int | None
-    new: str | int | None
-    added: list[str]
-    removed: list[str]
-
-
-class ChangedFile(TypedDict):
-    path: str
-    old_path: str | None
-    state: Literal["added", "removed", "changed"]
-    changes: dict[str, Change]
-
-
-class Diff(Versioned):
-    same: bool
-    unchanged: int
-    files: list[ChangedFile]
-    lost_machines: list[str]
-    lost_callers: list[str]
-    telemetry: list[Telemetry]
-    not_checked: NotRequired[list[Unread]]
 
 
 class Package(Verdict):
@@ -309,12 +213,12 @@ TYPES: dict[str, type] = {
     "bundle": Delivery,
     "cache-prune": Pruned,
     "cache-show": CacheSizes,
-    "diff": Diff,
+    "diff": Difference,
     "doctor": Diagnosis,
     "error": Failure,
     "explain": Explanation,
     "fetch": FetchResult,
-    "inspect": Inspect,
+    "inspect": Inspection,
     "matrix": Matrix,
     "pack-index": PackIndex,
     "package": Package,

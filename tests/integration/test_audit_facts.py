@@ -1,6 +1,5 @@
 """Only the scan opens files, and what it hands to the rules is frozen. conftest.py watches every audit."""
 
-import dataclasses
 import shutil
 from collections.abc import MutableMapping, MutableSequence, MutableSet
 from pathlib import Path
@@ -47,10 +46,10 @@ def test_a_rule_that_looks_at_a_file_is_caught(app, monkeypatch, look):
 def test_the_facts_cannot_be_changed(app):
     facts = scan(BundleReader(app), Criteria())
     for part in (facts, facts.bundle, facts.bundle.tree, facts.loads[0], facts.links[0]):
-        for field in dataclasses.fields(part):
-            assert not isinstance(getattr(part, field.name), MutableMapping | MutableSequence | MutableSet), field.name
-            with pytest.raises(dataclasses.FrozenInstanceError):
-                setattr(part, field.name, None)
+        for name in part.__struct_fields__:
+            assert not isinstance(getattr(part, name), MutableMapping | MutableSequence | MutableSet), name
+            with pytest.raises(AttributeError, match="immutable"):
+                setattr(part, name, None)
 
 
 def test_opencls_loader_may_ship_on_linux_and_no_driver_may():

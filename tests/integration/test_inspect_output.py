@@ -172,7 +172,9 @@ def test_diff_of_an_archive_and_its_folder(cli, tmp_path):
 
 
 def test_the_verdict_does_not_condemn_every_gpu_for_the_fault_of_one():
-    failed = (Finding("no-gpu-code", "a.dll", "It has no code for SM 75.", ""),)
-    one, two = (verdict(Results(Path(), Criteria(gpus=gpus), findings=failed)) for gpus in ([75], [75, 86]))
+    failed = (Finding.of("no-gpu-code", "a.dll", "It has no code for SM 75.", ""),)
+    one, two = (
+        verdict(Results(path=Path(), criteria=Criteria(gpus=gpus), findings=failed)) for gpus in ([75], [75, 86])
+    )
     assert "will not run on SM 75" in one
     assert "will not run on at least one of SM 75" in two

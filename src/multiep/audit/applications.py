@@ -3,15 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct, field
 
 CORE_FILE = r"(lib)?onnxruntime[.\d]*\.(dll|so[.\d]*|dylib)"
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(Struct, frozen=True, dict=True):
     """The listing of a folder or of an unpacked archive, from which applications are recognised."""
 
     root: Path
@@ -39,8 +39,7 @@ class Tree:
         return found
 
 
-@dataclass(frozen=True, eq=False)
-class Package:
+class Package(Struct, frozen=True, eq=False):
     """What a package manager's metadata says of one package."""
 
     name: str
@@ -62,8 +61,7 @@ class Package:
         return f"{self.name}=={self.version}" if self.version else self.name
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Application:
+class Application(Struct, frozen=True, kw_only=True, eq=False):
     """One application in a tree. Where applications are nested, the fields of all of them apply."""
 
     kind: str

@@ -10,7 +10,7 @@ from multiep.binary import elf, pe
 from multiep.binary.raw import DamagedError
 from multiep.model.declarations import ExecutionProvider
 
-_PIECE, _MARGIN = 1 << 20, 256
+_PIECE, _MARGIN = 1 << 18, 256
 # Each pattern starts with fixed bytes, which makes the search many times faster; what precedes them is read after.
 _NAME_ENDS = {"pe": re.compile(rb"\.(?:dll(?=\0)|\0d\0l\0l\0\0\0)"), "elf": re.compile(rb"\.so(\.\d+)*(?=\0)")}
 _RELEASE = re.compile(rb"1\.(?<![\w.-]1\.)\d\d\.\d\d?(?=\0)")

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from multiep.audit.applications import Application, Tree
 from multiep.audit.facts import Binary
@@ -16,8 +18,7 @@ from multiep.util.errors import CheckError, UsageError
 LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Bundle:
+class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     """A folder with all below it, or one file with its neighbours as context."""
 
     tree: Tree

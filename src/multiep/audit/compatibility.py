@@ -1,7 +1,8 @@
 """Works out which machines and which calling programs an old bundle served and a new one does not."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from multiep.audit.facts import Binary
 from multiep.audit.findings import listed
@@ -14,8 +15,7 @@ from multiep.nvidia.machine import driver_for_ptx
 from multiep.util.versions import leading, numbers
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Struct, frozen=True):
     """What a bundle offers on one platform."""
 
     eps: frozenset[str]  # providers and plugins
@@ -24,8 +24,7 @@ class Offer:
     ptx_driver: str | None
 
 
-@dataclass(frozen=True)
-class Audience:
+class Audience(Struct, frozen=True):
     """The machines and the callers that a bundle serves."""
 
     platforms: Mapping[str, Offer]

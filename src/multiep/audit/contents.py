@@ -98,7 +98,7 @@ def _on_disk(reader: BundleReader) -> Iterator[BundleReader | Finding]:
         try:
             yield from _inner(archive, reader.bundle, Budget(), depth=0)
         except LimitError as error:
-            yield Finding("not-checked", reader.bundle.label(archive), error.message, error.fix)
+            yield Finding.of("not-checked", reader.bundle.label(archive), error.message, error.fix)
 
 
 def _archives_in(bundle: Bundle) -> list[Path]:
@@ -132,7 +132,7 @@ def _inner(archive: Path, outer: Bundle, budget: Budget, depth: int) -> Iterator
     except LimitError:
         raise
     except UsageError as error:
-        yield Finding("not-checked", label, error.message.replace(str(archive), archive.name), error.fix)
+        yield Finding.of("not-checked", label, error.message.replace(str(archive), archive.name), error.fix)
 
 
 def _is_unrelated_component(archive: Path) -> bool:

@@ -4,10 +4,12 @@ import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
 from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 from multiep.audit.bundle import LIBRARY_NAME, Unread, unread_lines
 from multiep.audit.compatibility import Audience, audience_of, lost_callers, lost_machines, was_used
@@ -19,6 +21,7 @@ from multiep.audit.reading import BundleReader
 from multiep.audit.scan import resolve_bundle
 from multiep.audit.summary import Telemetry, telemetry_in
 from multiep.audit.vendor_runtimes import shown_version
+from multiep.model.results import Printed, Result, Unprinted
 from multiep.util.console import printable
 from multiep.util.errors import reason_of
 from multiep.util.files import sha256_of
@@ -29,8 +32,7 @@ _TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "
 _MOST_NAMES_SHOWN = 8
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(Struct, frozen=True):
     path: str
     content: str  # its hash, or where it links to
     values: Mapping[str, str | int | None]
@@ -38,37 +40,43 @@ class _File:
     unread: str | None = None  # why it could not be read; such an entry may be a folder
 
 
-@dataclass(frozen=True)
-class Difference:
-    files: tuple[dict[str, Any], ...]
+class Change(Printed, frozen=True):
+    """A value has `old` and `new`. A set of names has `added` and `removed`."""
+
+    old: str | int | UnsetType | None = UNSET
+    new: str | int | UnsetType | None = UNSET
+    added: tuple[str, ...] | UnsetType = UNSET
+    removed: tuple[str, ...] | UnsetType = UNSET
+
+
+class ChangedFile(Printed, frozen=True):
+    path: str
+    old_path: str | None
+    state: Literal["added", "removed", "changed"]
+    changes: Mapping[str, Change]
+    is_library: Unprinted[bool]  # or is named like one
+
+
+class Difference(Result, frozen=True, kw_only=True):
+    """What changed from the old files to the new ones, and who can no longer use them."""
+
+    same: bool
     unchanged: int
+    files: tuple[ChangedFile, ...]
     lost_machines: tuple[str, ...]
     lost_callers: tuple[str, ...]
-    not_checked: tuple[Unread, ...] = ()
-    telemetry: tuple[Telemetry, ...] = ()  # of the new one
-    had_telemetry: bool = False
-    libraries: frozenset[str] = frozenset()  # the paths of those files that are binaries or are named like one
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "same": not self.files and not self.not_checked,
-            "unchanged": self.unchanged,
-            "files": list(self.files),
-            "lost_machines": list(self.lost_machines),
-            "lost_callers": list(self.lost_callers),
-            "telemetry": list(map(asdict, self.telemetry)),
-            **({"not_checked": list(map(asdict, self.not_checked))} if self.not_checked else {}),
-        }
+    telemetry: Annotated[tuple[Telemetry, ...], Meta(description="The new cores that upload usage data.")]
+    not_checked: tuple[Unread, ...] | UnsetType
+    had_telemetry: Unprinted[bool]
 
     def to_text(self) -> str:
-        states = [file["state"] for file in self.files]
+        states, unread = [file.state for file in self.files], self.not_checked or ()
         counts = ", ".join(f"{state}: {states.count(state)}" for state in ("added", "removed", "changed"))
-        counts += f", unchanged: {self.unchanged}" + f", not-checked: {len(self.not_checked)}" * bool(self.not_checked)
+        counts += f", unchanged: {self.unchanged}" + f", not-checked: {len(unread)}" * bool(unread)
         outcome = "Different" if self.files else "No difference in what was read" if self.not_checked else "The same"
-        others = [file for file in self.files if file["path"] not in self.libraries]
-        lines = [f"{outcome} ({counts})", *self._verdict(), *self._telemetry(), *unread_lines(self.not_checked)]
-        lines += (line for file in self.files if file["path"] in self.libraries for line in _lines(file))
+        others = [file for file in self.files if not file.is_library]
+        lines = [f"{outcome} ({counts})", *self._verdict(), *self._telemetry(), *unread_lines(unread)]
+        lines += (line for file in self.files if file.is_library for line in _lines(file))
         lines += (
             _summary(others) if len(others) > _MOST_NAMES_SHOWN else (line for file in others for line in _lines(file))
         )
@@ -102,21 +110,19 @@ def compare(old: Path, new: Path) -> Difference:
     before, after = ([file for file in files if not _is_below(file.path, unread)] for files in (before, after))
     pairs = list(_paired(before, after))
     changes = [_change(*pair) for pair in pairs if None in pair or pair[0] != pair[1]]
-    files = tuple(sorted(changes, key=lambda change: change["path"]))
-    changed = {file["path"]: Path(file["path"]) for file in files}
+    files = tuple(sorted(changes, key=lambda change: change.path))
+    changed = {file.path: Path(file.path) for file in files}
     archives = (label for label, path in changed.items() if may_hold_libraries(path) or whole_of(path))
     unread |= dict.fromkeys(archives, "it is an archive, and the libraries in it were not compared")
     return Difference(
-        files,
-        len(pairs) - len(changes),
-        tuple(dict.fromkeys(lost_machines(was, now))),
-        tuple(dict.fromkeys(lost_callers(was, now))),
-        tuple(starmap(Unread, sorted(unread.items()))),
-        sends,
-        bool(sent),
-        frozenset(
-            file.path for file in (*before, *after) if "platform" in file.values or LIBRARY_NAME.fullmatch(file.path)
-        ),
+        same=not files and not unread,
+        unchanged=len(pairs) - len(changes),
+        files=files,
+        lost_machines=tuple(dict.fromkeys(lost_machines(was, now))),
+        lost_callers=tuple(dict.fromkeys(lost_callers(was, now))),
+        telemetry=sends,
+        not_checked=tuple(starmap(Unread, sorted(unread.items()))) or UNSET,
+        had_telemetry=bool(sent),
     )
 
 
@@ -210,57 +216,52 @@ def _place(path: str) -> tuple[str, str]:
     return path.rpartition("/")[0], split_name(path).stem
 
 
-def _change(old: _File | None, new: _File | None) -> dict[str, Any]:
+def _change(old: _File | None, new: _File | None) -> ChangedFile:
     nothing = _File("", "", {}, {})
     was, now = old or nothing, new or nothing
-    values = {
-        key: {"old": was.values.get(key), "new": now.values.get(key)}
+    changes = {
+        key: Change(old=was.values.get(key), new=now.values.get(key))
         for key in {**was.values, **now.values}
         if was.values.get(key) != now.values.get(key)
     }
-    sets = {}
     for key in {**was.sets, **now.sets} if old and new else ():
         before, after = was.sets.get(key, ()), now.sets.get(key, ())
         if set(before) != set(after):
-            sets[key] = {"added": _only_in(after, before), "removed": _only_in(before, after)}
-    return {
-        "path": now.path or was.path,
-        "old_path": was.path or None,
-        "state": "changed" if old and new else "added" if new else "removed",
-        "changes": values | sets,
-    }
+            changes[key] = Change(added=_only_in(after, before), removed=_only_in(before, after))
+    return ChangedFile(
+        path=now.path or was.path,
+        old_path=was.path or None,
+        state="changed" if old and new else "added" if new else "removed",
+        changes=changes,
+        is_library=any("platform" in file.values or LIBRARY_NAME.fullmatch(file.path) for file in (was, now)),
+    )
 
 
-def _only_in(names: Collection[str], others: Collection[str]) -> list[str]:
+def _only_in(names: Collection[str], others: Collection[str]) -> tuple[str, ...]:
     known = set(others)
-    return [name for name in names if name not in known]
+    return tuple(name for name in names if name not in known)
 
 
-def _lines(file: Mapping[str, Any]) -> Iterator[str]:
-    if file["state"] != "changed":
-        facts = (
-            _shown(key, change["new"] or change["old"])
-            for key, change in file["changes"].items()
-            if key not in (*FLOORS, "telemetry")
-        )
-        yield f"{file['state']} {file['path']}  ({', '.join(facts)})"
+def _lines(file: ChangedFile) -> Iterator[str]:
+    if file.state != "changed":
+        shown = {key: change for key, change in file.changes.items() if key not in (*FLOORS, "telemetry")}
+        facts = (_shown(key, change.new or change.old) for key, change in shown.items())
+        yield f"{file.state} {file.path}  ({', '.join(facts)})"
         return
-    yield f"changed {file['old_path']}" + (f" -> {file['path']}" if file["path"] != file["old_path"] else "")
-    for key, change in file["changes"].items():
-        if "new" in change:
-            text = f"{_shown(key, change['old'])} -> {_shown(key, change['new'])}"
-        else:
-            text = "; ".join(f"{way} {listed(names, _MOST_NAMES_SHOWN)}" for way, names in change.items() if names)
-        yield f"  {_TITLES.get(key, key)}: {text}"
+    yield f"changed {file.old_path}" + (f" -> {file.path}" if file.path != file.old_path else "")
+    for key, change in file.changes.items():
+        ways = {"added": change.added, "removed": change.removed}.items()
+        text = "; ".join(f"{way} {listed(names, _MOST_NAMES_SHOWN)}" for way, names in ways if names)
+        yield f"  {_TITLES.get(key, key)}: {text or f'{_shown(key, change.old)} -> {_shown(key, change.new)}'}"
 
 
-def _summary(files: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _summary(files: Sequence[ChangedFile]) -> Iterator[str]:
     """Name files that hold no machine code. Those of a rare kind, such as a licence among modules, come first."""
-    kinds = Counter(posixpath.splitext(file["path"])[1] for file in files)
-    paths = sorted(files, key=lambda file: kinds[posixpath.splitext(file["path"])[1]])
+    kinds = Counter(posixpath.splitext(file.path)[1] for file in files)
+    paths = sorted(files, key=lambda file: kinds[posixpath.splitext(file.path)[1]])
     yield "Other files, which --json lists in full:"
     for state in ("removed", "added", "changed"):
-        if names := [file["path"] for file in paths if file["state"] == state]:
+        if names := [file.path for file in paths if file.state == state]:
             yield f"  {state}: {listed(names, _MOST_NAMES_SHOWN)}"
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from multiep.model.declarations import BinaryFormat, Platform
 from multiep.nvidia.fatbin import Architecture, chosen_for
@@ -21,8 +23,7 @@ FIRST_PLUGIN_ORT = "1.23"  # 1.22 has the two exports, with other arguments and 
 _FEWEST_CONTAINERS = 1 / 3
 
 
-@dataclass(frozen=True)
-class Import:
+class Import(Struct, frozen=True):
     name: str
     delayed: bool = False  # PE: loaded at its first use
     optional: bool = False  # the importer loads without it
@@ -31,20 +32,18 @@ class Import:
     purpose: str | None = None  # set for a library that is opened by name at run time: what it is for
 
 
-@dataclass(frozen=True)
-class Containers:
+class Containers(Struct, frozen=True):
     """Counts the containers of GPU code (fatbins) that hold the same list of architectures."""
 
     count: int
     sizes: Mapping[Architecture, int]  # each architecture's bytes, summed over these containers
 
 
-@dataclass(frozen=True)
-class EmbeddedGpuCode:
+class EmbeddedGpuCode(Struct, frozen=True):
     sass: tuple[str, ...]
     ptx: tuple[str, ...]
     ptx_isa: str | None = None  # the newest version of the PTX language in it
-    containers: tuple[Containers, ...] = field(default=(), compare=False)
+    containers: tuple[Containers, ...] = ()
 
     @property
     def size(self) -> int:
@@ -69,8 +68,7 @@ class EmbeddedGpuCode:
         return served / (served + lacking) if lacking else 1
 
 
-@dataclass(frozen=True)
-class OrtBuild:
+class OrtBuild(Struct, frozen=True):
     """Holds what the strings in one of ONNX Runtime's own libraries say about its build."""
 
     releases: tuple[str, ...] = ()  # a core has one; a provider's text may hold other version numbers too
@@ -80,8 +78,7 @@ class OrtBuild:
     telemetry_switch: str | None = None  # the environment variable that stops it
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Binary:
+class Binary(Struct, frozen=True, kw_only=True, eq=False):
     path: Path
     format: BinaryFormat
     archs: tuple[str, ...]  # several in a universal Mach-O file

@@ -1,8 +1,11 @@
 """Finding codes. They are a public contract: add to them, never rename one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from multiep.model.results import Printed, Unprinted
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 # Where several of these blame one file, the first is the cause and the others follow from it.
@@ -75,18 +78,18 @@ _ASKED_BY_NAME = ("missing-runtime-library", "missing-optional-library")
 SEVERITIES: dict[str, Severity] = {code: severity for severity, codes in _CODES.items() for code in codes}
 
 
-@dataclass(frozen=True)
-class Finding:
-    code: str
+class Finding(Printed, frozen=True):
+    code: Annotated[str, Meta(description="A name that later releases keep.")]
+    severity: Severity
     file: str
     message: str
     fix: str
-    blames: tuple[str, ...] = ()  # the files that are wrong or absent, where that is not `file`
-    also_in: tuple[str, ...] = ()  # further files with the same problem
+    blames: Unprinted[tuple[str, ...]] = ()  # the files that are wrong or absent, where that is not `file`
+    also_in: Unprinted[tuple[str, ...]] = ()  # further files with the same problem
 
-    @property
-    def severity(self) -> Severity:
-        return SEVERITIES[self.code]
+    @classmethod
+    def of(cls, code: str, file: str, message: str, fix: str) -> "Finding":
+        return cls(code, SEVERITIES[code], file, message, fix)
 
     @property
     def culprits(self) -> set[str]:

@@ -1,39 +1,26 @@
 """Audits a file, a folder or an archive: it scans each bundle in it, runs the rules, and collects the results."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from multiep.audit.contents import bundles_in
 from multiep.audit.criteria import Criteria, is_waived
-from multiep.audit.facts import Binary
 from multiep.audit.findings import Finding, root_causes
-from multiep.audit.needs import Requirement, floors_by_file, needs_of
+from multiep.audit.needs import floors_by_file, needs_of
 from multiep.audit.page import report_page
 from multiep.audit.report import report_text, verdict
 from multiep.audit.resolved import Facts
 from multiep.audit.results import Results
 from multiep.audit.rules import RULES
 from multiep.audit.scan import scan
-from multiep.audit.summary import Overview, dependencies, overviews, reasons, savings, seen_applications
+from multiep.audit.summary import dependencies, overviews, reasons, savings, seen_applications
 from multiep.util.errors import UsageError
 
 
-class Inspection(Results):
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "ok": self.ok,
-            "verdict": verdict(self),
-            "applications": list(map(asdict, self.applications)),
-            "files": [self._file_json(path, binary) for path, binary in {**self.files, **self.neighbours}.items()],
-            "bundles": list(map(_overview_json, self.bundles)),
-            "requires": list(map(_requirement_json, self.requires)),
-            "savings": list(map(asdict, self.savings)),
-            "findings": list(map(_finding_json, self.findings)),
-            "ignored": list(map(_finding_json, self.ignored)),
-        }
+class Inspection(Results, frozen=True, kw_only=True):
+    """The binaries that were found, what a machine needs to load them, and what is wrong with them."""
 
     def to_text(self, *, tree: bool = False) -> str:
         return report_text(self, tree=tree)
@@ -41,49 +28,10 @@ class Inspection(Results):
     def to_html(self) -> str:
         return report_page(self)
 
-    def _file_json(self, path: str, binary: Binary) -> dict[str, Any]:
-        code = binary.gpu_code
-        return {
-            "path": path,
-            "judged": path in self.files,
-            "format": binary.format,
-            "arch": binary.arch,
-            "linkage": binary.linkage,
-            "version": binary.version,
-            "size": binary.size,
-            "reason": self.reasons.get(path),
-            "ep_kind": binary.ep_kind,
-            "gpu_code": {"sass": list(code.sass), "ptx": list(code.ptx)} if code else None,
-            "imports": [imported.name for imported in binary.imports if not imported.delayed],
-            "delay_imports": [imported.name for imported in binary.imports if imported.delayed],
-            "dependencies": list(map(asdict, self.dependencies.get(path, ()))),
-            "floors": dict(self.floors.get(path, {})),
-        }
-
-
-def _requirement_json(requirement: Requirement) -> dict[str, Any]:
-    return {**asdict(requirement), "libraries": list(requirement.libraries), "operators": list(requirement.operators)}
-
-
-def _finding_json(finding: Finding) -> dict[str, str]:
-    return {key: getattr(finding, key) for key in ("code", "severity", "file", "message", "fix")}
-
-
-def _overview_json(overview: Overview) -> dict[str, Any]:
-    return {
-        "folder": overview.folder,
-        "platform": overview.platform,
-        "ort": overview.ort,
-        "providers": list(overview.providers),
-        "plugins": list(overview.plugins),
-        "runtimes": [{"name": use.name, "version": use.version, "bundled": use.bundled} for use in overview.runtimes],
-        "gpus": {str(sm): how for sm, how in overview.gpus.items()},
-    }
-
 
 def audit(path: Path, criteria: Criteria | None = None) -> Inspection:
     criteria = criteria or Criteria()
-    results = Inspection(path, criteria)
+    results = Inspection(path=path, criteria=criteria)
     for item in bundles_in(path, criteria.search_paths):
         if isinstance(item, Finding):
             results = replace(results, findings=(*results.findings, item))
@@ -91,7 +39,9 @@ def audit(path: Path, criteria: Criteria | None = None) -> Inspection:
             results = _with_bundle(results, scan(item, criteria))
     findings = root_causes([*results.findings, *_missing_core(results, criteria), *_unused_gpu(results, criteria)])
     waived = tuple(finding for finding in findings if is_waived(finding, criteria.waivers))
-    return replace(results, findings=tuple(finding for finding in findings if finding not in waived), ignored=waived)
+    kept = tuple(finding for finding in findings if finding not in waived)
+    results = replace(results, findings=kept, ignored=waived).concluded()
+    return replace(results, verdict=verdict(results))
 
 
 def _with_bundle(results: Inspection, facts: Facts) -> Inspection:
@@ -124,13 +74,13 @@ def _missing_core(results: Results, criteria: Criteria) -> Iterator[Finding]:
         )
     if criteria.target and not any(binary.is_core for binary in results.files.values()):
         fix = f"Add {criteria.target.platform.library('onnxruntime')}."
-        yield Finding("missing-core", ".", "No library here exports OrtGetApiBase.", fix)
+        yield Finding.of("missing-core", ".", "No library here exports OrtGetApiBase.", fix)
     elif not results.files:
         message = "No binary here is ONNX Runtime or imports it, so none was judged."
-        yield Finding("not-checked", ".", message, "Name the folder or the file that you want judged.")
+        yield Finding.of("not-checked", ".", message, "Name the folder or the file that you want judged.")
 
 
 def _unused_gpu(results: Results, criteria: Criteria) -> Iterator[Finding]:
     if (criteria.gpus or criteria.driver) and not results.uses_cuda:
         message = "Nothing here uses CUDA, so --gpu and --driver had nothing to check."
-        yield Finding("not-checked", ".", message, "Name the bundle that has the CUDA provider.")
+        yield Finding.of("not-checked", ".", message, "Name the bundle that has the CUDA provider.")

@@ -4,8 +4,10 @@ import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from multiep.audit.applications import Package
 from multiep.audit.bundle import Bundle
@@ -23,8 +25,7 @@ _ALWAYS_THE_SYSTEMS = re.compile(r"(api|ext)-ms-.*|ucrtbase\.dll", re.IGNORECASE
 _PART_OF_MUSL = re.compile(r"lib(c|pthread|rt|m|dl|util|xnet)\..*")
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(Struct, frozen=True):
     """A binary whose imports are to be resolved, with what its importers hand down."""
 
     chain: tuple[Binary, ...]

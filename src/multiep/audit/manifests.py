@@ -1,8 +1,9 @@
 """Reads what multiep's own manifests say about the files that they came with."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+
+from msgspec import Struct, field
 
 from multiep.model.layout import METADATA, PACKAGES, RUNTIME, VENDOR_MANIFEST
 from multiep.model.manifest import (
@@ -17,8 +18,7 @@ from multiep.model.manifest import (
 )
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Struct, frozen=True):
     files: Mapping[Path, tuple[int, str]] = field(default_factory=dict)  # size and SHA-256
     search_paths: Mapping[Path, tuple[Path, ...]] = field(default_factory=dict)  # that an application adds for a folder
     without_vendor: tuple[Path, ...] = ()  # copies that are meant to lack the vendor libraries which the bundle has

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
 
 from multiep.audit.applications import Package
 from multiep.audit.bundle import Bundle
@@ -16,6 +17,7 @@ from multiep.audit.resolved import Link, Process, ResolvedBundle
 from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, PACKAGE, VENDOR, Supplier, supplier_of
 from multiep.audit.vendor_runtimes import operator_links, runtimes_of
 from multiep.model import registry
+from multiep.model.results import Printed
 from multiep.util.library_names import split_name
 from multiep.util.versions import is_older, numbers
 from multiep.workload.operators import Workload
@@ -26,13 +28,14 @@ _EVERY_LINUX_HAS = "2.17"
 _GCC_RUNTIME, _NVIDIA_DRIVER = Supplier(CPP_RUNTIME, "GCC runtime"), Supplier(DRIVER, "NVIDIA driver")
 
 
-@dataclass(frozen=True)
-class Requirement:
+class Requirement(Printed, frozen=True):
     kind: str
     name: str
     libraries: tuple[str, ...]
-    version: str | None = None  # a vendor's major version; for the others, the oldest that will do
-    operators: tuple[str, ...] = ()  # if any, only a model with one of these needs it
+    version: Annotated[str | None, Meta(description="A vendor's major version, or else the oldest that will do.")] = (
+        None
+    )
+    operators: Annotated[tuple[str, ...], Meta(description="If any, only a model with one of these needs it.")] = ()
 
     def describe(self) -> str:
         version = f" {self.version}{'' if self.kind == VENDOR else ' or later'}" if self.version else ""
@@ -49,8 +52,7 @@ class Need(NamedTuple):
     operators: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class FloorNeed:
+class FloorNeed(Struct, frozen=True):
     """The oldest system of one kind that a file loads on."""
 
     binary: Binary
@@ -80,7 +82,7 @@ def floor_needs(resolved: ResolvedBundle) -> Iterator[FloorNeed]:
 
 def _wanted_versions(resolved: ResolvedBundle) -> Iterator[tuple[Binary, str, tuple[str, ...]]]:
     """Yield each symbol version that a file needs from the system, with the symbols that have it."""
-    for link in (link for link in resolved.links if link.found is None):
+    for link in (link for link in resolved.links if link.found is None and link.wanted.versions):
         by_label: dict[str, list[str]] = defaultdict(list)
         for name, _, label in (symbol.partition("@") for symbol in link.wanted.symbols):
             by_label[label].append(name)

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
+from msgspec import Struct, field
+
 from multiep import __version__
 from multiep.audit.findings import Finding
-from multiep.audit.report import details, headline, most_pressing_first, scope, verdict
+from multiep.audit.report import details, headline, most_pressing_first, scope
 from multiep.audit.results import Results
 from multiep.audit.summary import BUNDLED, Overview, ResolvedImport
 from multiep.audit.suppliers import CPP_RUNTIME, OS
@@ -55,7 +56,7 @@ def report_page(inspection: Results) -> str:
     style = Markup(Path(__file__).with_suffix(".css").read_text(encoding="utf-8"))
     body = (
         tag("h1", inspection.subject),
-        tag("p", verdict(inspection), class_=f"verdict {'passed' if inspection.ok else 'error'}"),
+        tag("p", inspection.verdict, class_=f"verdict {'passed' if inspection.ok else 'error'}"),
         _definitions(scope(inspection)),
         *_section("Findings", _findings(most_pressing_first(inspection.findings))),
         *_section("Ignored", _findings(inspection.ignored)),
@@ -67,7 +68,7 @@ def report_page(inspection: Results) -> str:
         *_section("Neighbours", _neighbours(inspection)),
         tag("footer", f"multiep {__version__}"),
     )
-    head = tag("head", Markup(_HEAD), tag("title", f"{inspection.subject}: {verdict(inspection)}"), tag("style", style))
+    head = tag("head", Markup(_HEAD), tag("title", f"{inspection.subject}: {inspection.verdict}"), tag("style", style))
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
@@ -217,8 +218,7 @@ def _files(inspection: Results) -> Iterator[Markup]:
         yield _folded(f"{len(smaller):,} smaller files", _table(heads, smaller))
 
 
-@dataclass(eq=False)
-class _Node:
+class _Node(Struct, eq=False):
     title: str
     note: str
     kind: str

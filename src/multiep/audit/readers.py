@@ -6,9 +6,11 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Literal
+
+from msgspec.structs import replace
 
 from multiep.audit.build_info import ort_build
 from multiep.audit.bundle import LIBRARY_NAME
@@ -40,6 +42,7 @@ _LIBCS: tuple[tuple[Literal["glibc", "musl", "bionic"], re.Pattern[str]], ...] =
 )
 _RELEASE = re.compile(r"VERS_(\d+\.\d+\.\d+)")  # in a core; a provider's version node is no release number
 _STAMP = re.compile(r"[a-z_]+_version$")  # an exported constant such as cudnn_graph_version
+_WHAT_IT_HOLDS = itemgetter(0, 6, 7, 5, 4)  # of an entry of GPU code: its kind, SM, flags, and PTX's major and minor
 
 
 def read_binary(path: Path, *, static: bool = False) -> Binary | None:
@@ -243,7 +246,7 @@ def _pe(path: Path, data: mmap.mmap) -> Binary:
         description=resource.get("FileDescription"),
         stamp=next(filter(None, (_stamp_at(data, image.offset_of(address)) for address in constants)), None),
         imports=tuple(
-            Import(library.name, library.is_delayed, symbols=tuple(image.imported_symbols(library, names)))
+            Import(library.name, library.is_delayed, symbols=image.imported_symbols(library, names))
             for library in image.imports(names)
         ),
         exports=frozenset(named),
@@ -316,28 +319,27 @@ def _gpu_code(
     """Read two kinds of section, each given as offset and size. Separately compiled code has its PTX in the second."""
     if not linked:
         return None
-    # Containers that hold the same list of entries are summed first, as most of a library's thousands do.
-    sizes: dict[tuple[tuple[int, ...], ...], list[list[int]]] = defaultdict(list)
+    # Containers that hold the same list of entries are grouped first, as most of a library's thousands do.
+    alike: dict[tuple[tuple[int, ...], ...], list[list[fatbin.Entry]]] = defaultdict(list)
     with path.open("rb", buffering=0) as file:
         apart = (entry for place in relocatable for found in fatbin.containers(file, *place) for entry in found.entries)
-        unlinked = {
-            (kind, sm, flags, major, minor) for kind, _, _, _, minor, major, sm, flags in apart if kind == fatbin.PTX
-        }
+        unlinked = {_WHAT_IT_HOLDS(entry) for entry in apart if entry[0] == fatbin.PTX}
         for container in fatbin.containers(file, *linked[0]):
-            entries = [entry for entry in container.entries if entry[0] in (fatbin.PTX, fatbin.CUBIN)]
-            kinds = tuple([(kind, sm, flags, major, minor) for kind, _, _, _, minor, major, sm, flags in entries])
-            sizes[kinds].append([entry[2] + entry[3] for entry in entries])
+            alike[tuple(map(_WHAT_IT_HOLDS, container.entries))].append(container.entries)
     counts: Counter[frozenset[Architecture]] = Counter()
     totals: dict[frozenset[Architecture], Counter[Architecture]] = defaultdict(Counter)
-    for listed, rows in sizes.items():
-        architectures = [Architecture.of(*entry[:3]) for entry in listed]
-        counts[frozenset(architectures)] += len(rows)
-        for architecture, column in zip(architectures, zip(*rows, strict=True), strict=True):
-            totals[frozenset(architectures)][architecture] += sum(column)
-    found = {*unlinked, *(entry for listed in sizes for entry in listed)}
+    found = set(unlinked)
+    for listed, rows in alike.items():
+        columns = zip(listed, zip(*rows, strict=True), strict=True)
+        code = [(held, column) for held, column in columns if held[0] in (fatbin.PTX, fatbin.CUBIN)]
+        key = frozenset(Architecture.of(*held[:3]) for held, _ in code)
+        counts[key] += len(rows)
+        for held, column in code:
+            totals[key][Architecture.of(*held[:3])] += sum([entry[2] + entry[3] for entry in column])
+            found.add(held)
     architectures = sorted({Architecture.of(*entry[:3]) for entry in found})
     sass, ptx = (tuple(entry.name for entry in architectures if entry.is_ptx == is_ptx) for is_ptx in (False, True))
     major, minor = max((entry[3:] for entry in found if entry[0] == fatbin.PTX), default=(0, 0))
     # The driver links unlinked PTX across containers, so they then say nothing one by one.
-    containers = () if unlinked else tuple(Containers(counts[alike], totals[alike]) for alike in totals)
+    containers = () if unlinked else tuple(Containers(counts[key], totals[key]) for key in totals)
     return EmbeddedGpuCode(sass, ptx, f"{major}.{minor}" if major else None, containers) if found else None

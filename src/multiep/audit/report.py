@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from multiep.audit.criteria import FLOORS, Criteria
 from multiep.audit.facts import Binary
@@ -131,7 +132,7 @@ def report_text(inspection: Results, *, tree: bool) -> str:
         tree or len(inspection.files) == 1 or (not inspection.bundles and len(inspection.files) <= _MOST_FILES)
     )
     sections = (
-        [verdict(inspection), *_first_step(ordered)],
+        [inspection.verdict, *_first_step(ordered)],
         [*findings_lines(findings), *_left_out(inspection.findings, findings)],
         [f"{title}: {value}" for title, value in scope(inspection)],
         *_overviews(inspection.bundles, whole=tree),

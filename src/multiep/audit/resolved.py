@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from multiep.audit.applications import Package
 from multiep.audit.bundle import Bundle
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary, Import
-from multiep.audit.findings import Finding
+from multiep.audit.findings import SEVERITIES, Finding
 from multiep.audit.suppliers import Supplier
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider
@@ -18,8 +19,7 @@ from multiep.util.library_names import split_name
 from multiep.workload.operators import Operator
 
 
-@dataclass(frozen=True, eq=False)
-class Link:
+class Link(Struct, frozen=True, eq=False):
     """One import, and the file that the loader would take for it."""
 
     chain: tuple[Binary, ...]  # from the library that was opened, down to the importer
@@ -42,8 +42,7 @@ class Link:
         return f"{' -> '.join(binary.path.name for binary in self.chain)} {verb} {self.wanted.name}"
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """One program or library that is opened, with every import that this resolves."""
 
     root: Binary
@@ -60,8 +59,7 @@ def relative_part(entry: str) -> str | None:
     return rest.lstrip("/") if head in ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path") else None
 
 
-@dataclass(frozen=True)
-class Overlap:
+class Overlap(Struct, frozen=True):
     """Packages that installed different files under the same paths."""
 
     packages: tuple[Package, ...]
@@ -69,8 +67,7 @@ class Overlap:
     winner: Package | None  # the one whose copy of the first file is on disk
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     """The libraries of one folder and all that they bring in, which an application holds in one process."""
 
     folder: Path
@@ -78,8 +75,7 @@ class Process:
     links: tuple[Link, ...]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ResolvedBundle:
+class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     """A bundle, with what the loader model makes of it."""
 
     bundle: Bundle
@@ -141,8 +137,7 @@ class ResolvedBundle:
         )
 
 
-@dataclass(frozen=True)
-class ListedFile:
+class ListedFile(Struct, frozen=True):
     """A file of a manifest. Each of the two descriptions is its size and its SHA-256."""
 
     path: Path
@@ -150,8 +145,7 @@ class ListedFile:
     actual: tuple[int, str] | None  # None if it is absent
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Facts(ResolvedBundle):
+class Facts(ResolvedBundle, frozen=True, kw_only=True, eq=False):
     """All that the rules know of a bundle."""
 
     overlaps: tuple[Overlap, ...]
@@ -170,7 +164,7 @@ class Facts(ResolvedBundle):
         label = self.bundle.label
         path = file if isinstance(file, Path) else file.path
         others = tuple(dict.fromkeys(label(each.path) for each in also))
-        return Finding(code, label(path), message, fix, tuple(map(label, blames)), others)
+        return Finding(code, SEVERITIES[code], label(path), message, fix, tuple(map(label, blames)), others)
 
 
 def is_for_other_ep(link: Link, named: Collection[ExecutionProvider]) -> bool:

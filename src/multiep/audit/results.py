@@ -1,36 +1,94 @@
 """Holds what an audit found, as plain data for the views and for the rules about the whole."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, field
+from msgspec.structs import replace
 
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary
 from multiep.audit.findings import Finding
 from multiep.audit.needs import Need, Requirement, requirements
 from multiep.audit.summary import Overview, ResolvedImport, Saving, SeenApplication
+from multiep.model.results import Printed, Result, Unprinted
 from multiep.nvidia.support import is_nvidias
 
 
-@dataclass(frozen=True)
-class Results:
-    path: Path  # what was audited
-    criteria: Criteria
-    files: Mapping[str, Binary] = field(default_factory=dict)  # by their paths in the bundle
-    neighbours: Mapping[str, Binary] = field(default_factory=dict)  # an application's other binaries, in outline
-    applications: tuple[SeenApplication, ...] = ()
-    dependencies: Mapping[str, Sequence[ResolvedImport]] = field(default_factory=dict)
-    floors: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    bundles: tuple[Overview, ...] = ()
-    reasons: Mapping[str, str] = field(default_factory=dict)  # why each file is there
-    savings: tuple[Saving, ...] = ()
-    needs: tuple[Need, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    ignored: tuple[Finding, ...] = ()
+class GpuArchitectures(Printed, frozen=True):
+    sass: tuple[str, ...]
+    ptx: tuple[str, ...]
 
-    @property
-    def requires(self) -> tuple[Requirement, ...]:
-        return tuple(requirements(self.needs))
+
+class InspectedFile(Printed, frozen=True):
+    path: str
+    judged: Annotated[
+        bool, Meta(description="False for a neighbour, of which only the format, size and imports were read.")
+    ]
+    format: str
+    arch: str
+    linkage: Literal["dynamic", "static", "import"]
+    version: str | None
+    size: int
+    reason: Annotated[str | None, Meta(description="Why it is there.")]
+    ep_kind: str | None
+    gpu_code: GpuArchitectures | None
+    imports: tuple[str, ...]
+    delay_imports: tuple[str, ...]
+    dependencies: tuple[ResolvedImport, ...]
+    floors: Annotated[Mapping[str, str], Meta(description="The oldest system of each kind that it loads on.")]
+
+
+class Results(Result, frozen=True, kw_only=True):
+    """`concluded` fills in `ok`, `listing` and `requires`, which follow from the other fields."""
+
+    ok: bool = False
+    verdict: str = ""
+    applications: tuple[SeenApplication, ...] = ()
+    listing: tuple[InspectedFile, ...] = field(default=(), name="files")
+    bundles: tuple[Overview, ...] = ()
+    requires: Annotated[tuple[Requirement, ...], Meta(description="What a user's machine must supply.")] = ()
+    savings: tuple[Saving, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    ignored: Annotated[tuple[Finding, ...], Meta(description="The findings that a waiver accepts.")] = ()
+
+    path: Unprinted[Path]  # what was audited
+    criteria: Unprinted[Criteria]
+    files: Unprinted[Mapping[str, Binary]] = field(default_factory=dict, name="judged")  # by their paths in the bundle
+    neighbours: Unprinted[Mapping[str, Binary]] = field(default_factory=dict)  # an application's others, in outline
+    dependencies: Unprinted[Mapping[str, Sequence[ResolvedImport]]] = field(default_factory=dict)
+    floors: Unprinted[Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
+    reasons: Unprinted[Mapping[str, str]] = field(default_factory=dict)
+    needs: Unprinted[tuple[Need, ...]] = ()
+
+    def concluded(self) -> Self:
+        return replace(
+            self,
+            ok=all(finding.severity != "error" for finding in self.findings),
+            listing=tuple(starmap(self._listed, {**self.files, **self.neighbours}.items())),
+            requires=tuple(requirements(self.needs)),
+        )
+
+    def _listed(self, path: str, binary: Binary) -> InspectedFile:
+        code = binary.gpu_code
+        return InspectedFile(
+            path=path,
+            judged=path in self.files,
+            format=binary.format,
+            arch=binary.arch,
+            linkage=binary.linkage,
+            version=binary.version,
+            size=binary.size,
+            reason=self.reasons.get(path),
+            ep_kind=binary.ep_kind,
+            gpu_code=GpuArchitectures(code.sass, code.ptx) if code else None,
+            imports=tuple(imported.name for imported in binary.imports if not imported.delayed),
+            delay_imports=tuple(imported.name for imported in binary.imports if imported.delayed),
+            dependencies=tuple(self.dependencies.get(path, ())),
+            floors=self.floors.get(path, {}),
+        )
 
     @property
     def uses_cuda(self) -> bool:
@@ -42,7 +100,3 @@ class Results:
     @property
     def subject(self) -> str:
         return self.path.name
-
-    @property
-    def ok(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)

@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import fields, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from types import MappingProxyType
+
+from msgspec.structs import asdict, replace
 
 from multiep.audit.applications import Package
 from multiep.audit.build_info import has_interface, has_text, is_built_with
@@ -22,7 +23,7 @@ from multiep.audit.neighbours import bystanders
 from multiep.audit.readers import read_binary
 from multiep.audit.reading import BundleReader
 from multiep.audit.resolved import Facts, Link, ListedFile, Load, Overlap, ResolvedBundle
-from multiep.audit.suppliers import CPP_RUNTIME, MSVC, OS, PACKAGE, Supplier, ep_of, runtime_of, supplier_of
+from multiep.audit.suppliers import CPP_RUNTIME, MSVC, OS, PACKAGE, Supplier, ep_of, runtime_of, supplier_of, vendor_of
 from multiep.binary.raw import DamagedError
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider
@@ -53,7 +54,7 @@ def scan(reader: BundleReader, criteria: Criteria) -> Facts:
     ]
     managed = {path: _managed_version(path) for path in bundle.subjects if path.name.lower().endswith(".deps.json")}
     return Facts(
-        **{field.name: getattr(resolved, field.name) for field in fields(resolved)},
+        **asdict(resolved),
         overlaps=tuple(_overlaps(bundle)),
         duplicates=tuple(_duplicates(resolved.links, bundle)),
         vendor_files=MappingProxyType(_vendor_files(bundle)),
@@ -187,7 +188,7 @@ def _matters(link: Link) -> bool:
 def _vendor_files(bundle: Bundle) -> dict[Supplier, tuple[Path, ...]]:
     found = defaultdict(list)
     for path in (path for paths in bundle.by_stem.values() for path in paths):
-        supplier = supplier_of(path.name, "elf")  # vendors' names are the same for every format
+        supplier = vendor_of(path.name)
         if supplier and supplier.runtime and not split_name(path.name).is_of(supplier.runtime.borrowed):
             found[supplier].append(path)
     return {supplier: tuple(sorted(paths)) for supplier, paths in found.items()}

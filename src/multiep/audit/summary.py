@@ -1,9 +1,11 @@
 """Sums up a bundle: its applications, release, EPs, runtimes and GPUs, why each file is there, and what could go."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from multiep.audit.bundle import Bundle
 from multiep.audit.facts import Binary
@@ -12,14 +14,14 @@ from multiep.audit.resolved import Link, Process, ResolvedBundle
 from multiep.audit.suppliers import ep_of, runtime_of
 from multiep.audit.vendor_runtimes import OperatorLink, RuntimeUse, operator_links, runtimes_of
 from multiep.model import registry
+from multiep.model.results import Printed, Unprinted
 from multiep.nvidia import support
 
 BUNDLED, MISSING = "bundled", "missing"
 _WORTH_SAYING = 1_000_000
 
 
-@dataclass(frozen=True)
-class SeenApplication:
+class SeenApplication(Printed, frozen=True):
     """What opens the libraries in a folder."""
 
     kind: str
@@ -42,35 +44,27 @@ def seen_applications(bundle: Bundle) -> list[SeenApplication]:
     return seen
 
 
-@dataclass(frozen=True)
-class ResolvedImport:
+class ResolvedImport(Printed, frozen=True):
     name: str
     load: Literal["linked", "delayed", "run-time"]
-    kind: str  # bundled, missing, or the kind of its supplier
+    kind: Annotated[str, Meta(description="`bundled`, `missing`, or the kind of its supplier.")]
     optional: bool
-    file: str | None  # where it is bundled
+    file: Annotated[str | None, Meta(description="Where it is bundled.")]
 
 
-@dataclass(frozen=True)
-class Overview:
-    """The summary of one folder that holds a core, a provider or a plugin."""
+class Overview(Printed, frozen=True):
+    """A folder that holds a core, a provider or a plugin."""
 
     folder: str
     platform: str
     ort: str | None
     providers: tuple[str, ...]
     plugins: tuple[str, ...]
-    hybrids: tuple[str, ...]  # providers that can also be registered as plugins
     runtimes: tuple[RuntimeUse, ...]
+    gpus: Annotated[Mapping[int, str], Meta(description="`sass` or `ptx`, for each compute capability that it serves.")]
+    hybrids: Unprinted[tuple[str, ...]]  # providers that can also be registered as plugins
     # For each file with GPU code and each NVIDIA runtime, by SM: sass, ptx, supported, or None.
-    gpu_grid: Mapping[str, Mapping[int, str | None]]
-
-    @property
-    def gpus(self) -> dict[int, str]:
-        """Map each GPU that every part runs on to `sass`, or to `ptx` where any part has nothing else for it."""
-        rows = list(self.gpu_grid.values())
-        columns = {sm: {row[sm] for row in rows} for sm in (rows[0] if rows else ())}
-        return {sm: "ptx" if "ptx" in cells else "sass" for sm, cells in columns.items() if None not in cells}
+    gpu_grid: Unprinted[Mapping[str, Mapping[int, str | None]]]
 
 
 def dependencies(resolved: ResolvedBundle) -> dict[str, list[ResolvedImport]]:
@@ -107,6 +101,7 @@ def overviews(resolved: ResolvedBundle) -> Iterator[Overview]:
         inside = (ep for ep in registry.providers().values() if not ep.library and has.get(ep.name))
         built_in = {ep.name for ep in inside if not resolved.is_left_out(first, ep)}
         uses = runtimes_of(process)
+        grid = _gpu_grid(process, uses, sorted({*support.gpu_names(), *resolved.criteria.gpus}))
         yield Overview(
             folder=resolved.bundle.label(process.folder),
             platform=_platform_of(first),
@@ -115,8 +110,15 @@ def overviews(resolved: ResolvedBundle) -> Iterator[Overview]:
             plugins=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "pure")),
             hybrids=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "hybrid")),
             runtimes=tuple(uses),
-            gpu_grid=_gpu_grid(process, uses, sorted({*support.gpu_names(), *resolved.criteria.gpus})),
+            gpus=_served_gpus(list(grid.values())),
+            gpu_grid=grid,
         )
+
+
+def _served_gpus(rows: Sequence[Mapping[int, str | None]]) -> dict[int, str]:
+    """Map each GPU that every part runs on to `sass`, or to `ptx` where any part has nothing else for it."""
+    columns = {sm: {row[sm] for row in rows} for sm in (rows[0] if rows else ())}
+    return {sm: "ptx" if "ptx" in cells else "sass" for sm, cells in columns.items() if None not in cells}
 
 
 def _ep_name(provider: Binary) -> str:
@@ -167,8 +169,7 @@ def telemetry_in(binaries: Mapping[str, Binary]) -> tuple[Telemetry, ...]:
     return tuple(found)
 
 
-@dataclass(frozen=True)
-class Saving:
+class Saving(Printed, frozen=True):
     """What some flags would take out of the libraries of one folder. The size is in bytes."""
 
     flags: str

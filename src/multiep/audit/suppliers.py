@@ -43,8 +43,22 @@ def _matchers(binary_format: str) -> list[tuple[Callable[[str], object], Supplie
         (_matcher(row), Supplier(row["kind"], row["name"], None, row.get("may-ship", "")))
         for row in _rows(binary_format)
     ]
-    runtimes = (runtime for ep in registry.providers().values() for runtime in ep.runtimes)
-    return listed + [(re.compile(own.pattern).fullmatch, Supplier(VENDOR, own.name, own)) for own in runtimes]
+    return listed + _vendors()
+
+
+@cache
+def _vendors() -> list[tuple[Callable[[str], object], Supplier]]:
+    return [
+        (re.compile(own.pattern).fullmatch, Supplier(VENDOR, own.name, own)) for own in registry.runtimes().values()
+    ]
+
+
+def vendor_of(name: str) -> Supplier | None:
+    """Return the vendor whose runtime has a file of this name, on any system."""
+    if not any(matches(name.lower()) for matches, _ in _vendors()):
+        return None
+    supplier = supplier_of(name, "pe" if name.lower().endswith(".dll") else "elf")  # a driver's name may fit too
+    return supplier if supplier and supplier.runtime else None
 
 
 @lru_cache(maxsize=8192)

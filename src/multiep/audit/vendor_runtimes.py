@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from multiep.audit.facts import Binary, Import
 from multiep.audit.resolved import Link, Process
 from multiep.audit.suppliers import runtime_of, supplier_of
 from multiep.model import registry
 from multiep.model.declarations import ExecutionProvider, RunTimeLoad, VendorRuntime
+from multiep.model.results import Printed, Unprinted
 from multiep.nvidia.support import driver_floor
 from multiep.util.library_names import sibling_name, split_name
 from multiep.util.versions import numbers
@@ -22,16 +25,14 @@ _DRIVER_STYLE = (6, 14)
 _Rule = tuple[ExecutionProvider, RunTimeLoad]
 
 
-@dataclass(frozen=True)
-class RuntimeUse:
-    runtime: VendorRuntime
-    version: str | None  # as far as the files tell: 12.8.90 where it is bundled, 12 where it is only asked for
+class RuntimeUse(Printed, frozen=True):
+    name: str
+    version: Annotated[
+        str | None, Meta(description="Such as 12.8.90 where it is bundled, and 12 where it is asked for.")
+    ]
     bundled: bool
-    shown_by: Binary  # its leading library, or else the first that asks for it
-
-    @property
-    def name(self) -> str:
-        return self.runtime.name
+    runtime: Unprinted[VendorRuntime]
+    shown_by: Unprinted[Binary]  # its leading library, or else the first that asks for it
 
     @property
     def oldest_driver(self) -> str | None:
@@ -81,7 +82,7 @@ def _use(runtime: VendorRuntime, importer: Binary, release: str | None, process:
     ]
     leads = [(lead, version) for lead in members if lead.name.is_of(runtime.lead) and (version := version_of(lead))]
     shown_by, version = leads[0] if leads else (members[0] if members else importer, release)
-    return RuntimeUse(runtime, version, bool(members), shown_by)
+    return RuntimeUse(runtime.name, version, bool(members), runtime, shown_by)
 
 
 @cache
@@ -97,16 +98,19 @@ def rules_for(binary: Binary) -> list[_Rule]:
 
 def names_opened_by(binary: Binary, rules: list[_Rule], text: Callable[[], Iterable[str]]) -> Iterator[Import]:
     """Yield the libraries that the binary opens by bare name. text lists the file names in it, and is slow."""
+    imported = {split_name(wanted.name).stem for wanted in binary.imports} if rules else set()
     for _, rule in rules:
-        models = [imported.name for imported in binary.imports if split_name(imported.name).stem == rule.like]
+        models = [wanted.name for wanted in binary.imports if split_name(wanted.name).stem == rule.like]
         names = [
             sibling_name(model, stem)
             for model in (models if rule.like else [binary.loader_name])
             for stem in rule.siblings
         ]
         if rule.operator_table:
-            names += read_operator_table(rule.operator_table).opened_by([imported.name for imported in binary.imports])
-        for name in sorted(text()) if rule.named else ():
+            names += read_operator_table(rule.operator_table).opened_by([wanted.name for wanted in binary.imports])
+        # A library that is imported is not opened by name too, and a provider has tens of megabytes of strings.
+        is_open = rule.named and not imported.issuperset(rule.named.split("|"))
+        for name in sorted(text()) if is_open else ():
             written = split_name(name)
             if "%" in name or not written.is_of(rule.named):
                 continue
@@ -117,8 +121,7 @@ def names_opened_by(binary: Binary, rules: list[_Rule], text: Callable[[], Itera
         yield from (Import(name, optional=rule.optional, purpose=rule.purpose) for name in names)
 
 
-@dataclass(frozen=True)
-class OperatorLink:
+class OperatorLink(Struct, frozen=True):
     """A provider's link to a library of its operator table. Older releases import what newer ones open on demand."""
 
     link: Link

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count, takewhile
 from typing import NamedTuple
 
 from multiep.binary.raw import Bytes, DamagedError, Names, read_at, read_table, require_length, unpack_at
@@ -153,15 +153,23 @@ class PeFile:
             base = 0 if relative & 1 or name < self.base else self.base  # linkers before 2002 wrote absolute addresses
             yield ImportedLibrary(names.at(self.offset_of(name - base)), True, lookup - base, base)
 
-    def imported_symbols(self, library: ImportedLibrary, names: Names) -> Iterator[str]:
-        """Yield each name, or `#` and an ordinal."""
-        size = 8 if self.is_64_bit else 4
-        for place in count(self.offset_of(library.table), size) if library.table > 0 else ():
-            if not (entry := int.from_bytes(read_at(self.data, place, size), "little")):
-                return
-            names.spend(size)
-            is_ordinal = entry >> 8 * size - 1
-            yield f"#{entry & 0xFFFF}" if is_ordinal else names.at(self.offset_of(entry - library.base + 2))
+    def imported_symbols(self, library: ImportedLibrary, names: Names) -> tuple[str, ...]:
+        """Return each name, or `#` and an ordinal."""
+        row = struct.Struct("<Q" if self.is_64_bit else "<I")
+        entries: list[int] = []
+        for start in count(self.offset_of(library.table), _PAGE) if library.table > 0 else ():
+            require_length(self.data, start + row.size)
+            page = self.data[start : start + _PAGE]
+            rows = list(takewhile(any, row.iter_unpack(page[: len(page) // row.size * row.size])))
+            names.spend(len(rows) * row.size)
+            entries += chain.from_iterable(rows)
+            if len(rows) < len(page) // row.size:
+                break
+        by_ordinal = 1 << 8 * row.size - 1
+        texts = iter(
+            names.at_each([self.offset_of(entry - library.base + 2) for entry in entries if entry < by_ordinal])
+        )
+        return tuple([next(texts) if entry < by_ordinal else f"#{entry & 0xFFFF}" for entry in entries])
 
     def export_name(self, names: Names) -> str | None:
         table = self.table(EXPORTS)
@@ -177,7 +185,7 @@ class PeFile:
             raise DamagedError("its export table is broken")
         addresses = self.words(self.offset_of(addresses_at), number) if number else ()
         places = map(self.offset_of, self.words(self.offset_of(names_at), named) if named else ())
-        by_name = dict(zip(map(names.at, places), map(addresses.__getitem__, indexes), strict=True))
+        by_name = dict(zip(names.at_each(places), map(addresses.__getitem__, indexes), strict=True))
         return by_name, {f"#{ordinal}": address for ordinal, address in enumerate(addresses, first) if address}
 
     def forwards(self, exports: dict[str, int], names: Names) -> Iterator[tuple[str, tuple[str, str]]]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from multiep.audit.facts import ANY_ARCH
 from multiep.audit.findings import Finding, listed
 from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, VENDOR
@@ -41,7 +43,7 @@ def _for_format(inspection: Inspection, binary_format: str | None) -> Inspection
     if binary_format not in native.values():
         return inspection
     foreign = {label for label, own in native.items() if own != binary_format}
-    return replace(
+    return structs.replace(
         inspection,
         files={label: binary for label, binary in inspection.files.items() if label not in foreign},
         findings=tuple(found for found in inspection.findings if not foreign.issuperset((found.file, *found.also_in))),

@@ -258,7 +258,7 @@ def _without_libraries(
 
 def telemetry(facts: Facts) -> Iterator[Finding]:
     for core in telemetry_in({facts.bundle.label(binary.path): binary for binary in facts.bundle.binaries}):
-        yield Finding("telemetry", core.file, core.message, core.fix)
+        yield Finding.of("telemetry", core.file, core.message, core.fix)
 
 
 def models_against_releases(facts: Facts) -> Iterator[Finding]:
