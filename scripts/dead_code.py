@@ -41,7 +41,7 @@ def _is_read_unseen(item: Item, json_keys: set[str]) -> bool:
         case "attribute":  # of a library's object
             return f"self.{item.name}" not in linecache.getline(str(item.filename), item.first_lineno)
         case "method":
-            return hasattr(io.FileIO, item.name)
+            return hasattr(io.FileIO, item.name) or item.name in json_keys  # a `printed_property`
         case "function":  # the audit collects its rules
             is_rule = item.filename.parent.name == "rules" and not item.name.startswith("_")
             return is_rule or item.name.endswith("__")

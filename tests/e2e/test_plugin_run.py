@@ -72,7 +72,7 @@ def test_the_windows_build_runs_under_wine(cli, project, model):
 def test_the_arm_build_runs_under_qemu(project):
     need_linux_x64("qemu-aarch64")
     table = api.plugin_check(project[1]["linux-arm64"], orts=["1.26.0"])
-    assert (table.runner, table.releases["1.26.0"].state) == ("qemu", "ran")
+    assert (table.runner, table.releases[0].state) == ("qemu", "ran")
 
 
 @network
@@ -128,7 +128,7 @@ def test_wrong_numbers_fail(cli, model):
     result = cli("plugin", "run", model, "--plugin", wrong, "--input", f"x={given}")
     assert result.code == 1, result.err
     assert "element 0 is 9, and the CPU EP gives 14" in result.out
-    assert "wrong numbers" in api.plugin_check(wrong, orts=["1.26.0"]).releases["1.26.0"].reason
+    assert "wrong numbers" in api.plugin_check(wrong, orts=["1.26.0"]).releases[0].reason
 
 
 @network
@@ -143,7 +143,7 @@ def test_a_device_with_no_driver_is_no_failure(monkeypatch):
     need_linux_x64()
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")  # it then offers the CPU
     monkeypatch.setenv("VK_ICD_FILENAMES", str(Path("none.json").absolute()))
-    result = api.plugin_check("webgpu", orts=["1.26.0"]).releases["1.26.0"]
+    result = api.plugin_check("webgpu", orts=["1.26.0"]).releases[0]
     assert result.state == "loaded"
     assert bool(result.devices)
     assert "has a driver" in result.reason

@@ -10,10 +10,17 @@ import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import FieldInfo
 
+_Value = TypeVar("_Value")
+UNLESS_EMPTY = "unless empty"
+UnlessEmpty = Annotated[_Value, UNLESS_EMPTY]  # the type of a list whose key is left out when it has no items
+
 if TYPE_CHECKING:
-    _Value = TypeVar("_Value")
     Unprinted = Annotated[_Value, "unprinted"]
+    printed_property = property
 else:
+
+    class printed_property(property):  # noqa: N801
+        """A property that is a key of the JSON too. Its return type gives that key's schema."""
 
     class Unprinted:
         """`Unprinted[T]` is the type of a field that serves the text or a Python caller, and is no key of the JSON."""
@@ -23,24 +30,29 @@ else:
 
 
 class Printed(Struct, frozen=True):
-    """One JSON object. Every field is always printed, unless it is `Unprinted` or its value is `UNSET`.
+    """One JSON object. Its keys are its fields and its `printed_property`s, less what is `Unprinted` or `UNSET`.
 
     A field may hold paths, mappings, sequences and other such objects. A dataclass is printed whole.
     The docstring of a subclass is its description in the schema.
     """
 
     def to_json(self) -> dict[str, Any]:
-        values = ((field.encode_name, getattr(self, field.name)) for field in printed_fields(type(self)))
-        return {key: _plain(value) for key, value in values if value is not UNSET}
+        values = {}
+        for field in printed_fields(type(self)):
+            value = getattr(self, field.name)
+            if value is not UNSET and (value or UNLESS_EMPTY not in getattr(field.type, "__metadata__", ())):
+                values[field.encode_name] = _plain(value)
+        return values | {name: _plain(getattr(self, name)) for name in printed_properties(type(self))}
 
 
 class Result(Printed, frozen=True, kw_only=True):
-    """What a command returns. One that can fail a check has the field `ok`, which decides the exit code."""
+    """What a command returns. One that can fail a check has the key `ok`, which decides the exit code."""
 
     schema: Literal[1] = 1
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": self.schema} | super().to_json()  # it stands first
+        values = super().to_json()
+        return {key: values[key] for key in ("schema", "ok") if key in values} | values  # those stand first
 
     def to_text(self) -> str:
         raise NotImplementedError
@@ -61,6 +73,12 @@ class Failure(Result, frozen=True, kw_only=True):
 @cache
 def printed_fields(kind: type[Printed]) -> tuple[FieldInfo, ...]:
     return tuple(field for field in msgspec.structs.fields(kind) if field.type is not Unprinted)
+
+
+@cache
+def printed_properties(kind: type[Printed]) -> tuple[str, ...]:
+    members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    return tuple(name for name, member in members.items() if isinstance(member, printed_property))
 
 
 def _plain(value: object) -> Any:

@@ -1,8 +1,9 @@
 """Runs the smoke test: tries each EP and each plugin of a core in a process of its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from multiep.audit.bundle import DamagedCoreError, unread_in
 from multiep.model.declarations import ExecutionProvider, Platform

@@ -14,7 +14,7 @@ from multiep.smoke.environment import Environment
 from multiep.smoke.inputs import UnfedInputError, read_given, require_fitting, require_known_names
 from multiep.smoke.measure import RUNNING, Configure, Measurement, ModelDriver, Selected, on_devices
 from multiep.smoke.remote import Remote
-from multiep.smoke.report import ModelResult, ModelRun, SmokeResult, Verdict
+from multiep.smoke.report import ModelResult, ModelRun, SmokeResult, Verdict, inputs_of
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.workload.operators import Model, Workload
@@ -68,7 +68,7 @@ def _run_model(model: Model, workload: Workload, core: Core, places: Mapping[str
             else ModelRun(name, "not-run", "it did not run the built-in model here")
             for name, configure in places.items()
         ]
-        return ModelResult(model.name, (driver.judge(CPU, reference), *runs), reference.inputs)
+        return ModelResult(model.name, (driver.judge(CPU, reference), *runs), inputs_of(reference.inputs))
 
 
 def _on_provider(core: Core, name: str, remote: Remote, attempt: Attempt) -> tuple[Environment, int]:

@@ -1,10 +1,11 @@
 """Loads one plugin binary into each pinned release of ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
 
 from multiep.audit.facts import FIRST_PLUGIN_ORT, too_old
+from multiep.model.results import Result, printed_property
 from multiep.pins.store import ORT
 from multiep.plugin.library import read_plugin
 from multiep.smoke.plugins import try_plugin
@@ -15,28 +16,26 @@ from multiep.util.versions import is_older
 from multiep.workflows.plugin.core_selector import CoreSelector
 
 
-@dataclass(frozen=True)
-class Compatibility:
+class CheckedRelease(PluginResult, frozen=True, kw_only=True):
+    ort: str  # the pin
+
+
+class Compatibility(Result, frozen=True):
     library: str
     platform: str
     runner: str | None
-    releases: Mapping[str, PluginResult]  # by pin
+    releases: Sequence[CheckedRelease]
 
-    @property
+    @printed_property
     def ok(self) -> bool:
-        return all(result.state != "failed" for result in self.releases.values())
-
-    def to_json(self) -> dict[str, Any]:
-        releases = [{"ort": name, **result.to_json()} for name, result in self.releases.items()]
-        about = {"library": self.library, "platform": self.platform, "runner": self.runner}
-        return {"schema": 1, "ok": self.ok, **about, "releases": releases}
+        return all(result.state != "failed" for result in self.releases)
 
     def to_text(self) -> str:
         rows = [("ORT", "Registers", "Devices", "Result")]
-        for name, result in self.releases.items():
+        for result in self.releases:
             registers = "yes" if result.registered else "-" if result.state == "not-run" else "no"
             count = str(len(result.devices)) if result.registered else "-"
-            rows.append((name, registers, count, f"{result.state.replace('-', ' ')}: {result.reason}"))
+            rows.append((result.ort, registers, count, f"{result.state.replace('-', ' ')}: {result.reason}"))
         width = max(len(row[0]) for row in rows)
         table = (console.printable(f"{a:<{width}}  {b:<9}  {c:<7}  {d}") for a, b, c, d in rows)
         return "\n".join([f"{self.library} on {self.platform} ({self.runner or 'not run'})", *table])
@@ -60,4 +59,5 @@ def check_releases(selector: CoreSelector, named: Sequence[str]) -> Compatibilit
             console.step(f"Trying ONNX Runtime {name}")
             with selector.setup(selector.published(name)) as setup:
                 releases[name], runner = try_plugin(plugin, setup.core), setup.core.runner_name
-    return Compatibility(plugin.library.name, platform.name, runner, releases)
+    checked = [CheckedRelease(ort=name, **asdict(result)) for name, result in releases.items()]
+    return Compatibility(plugin.library.name, platform.name, runner, checked)

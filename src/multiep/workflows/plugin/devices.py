@@ -1,10 +1,11 @@
 """Lists the devices that a core has once some plugins are registered."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+
+from msgspec.structs import replace
 
 from multiep.audit.facts import FIRST_PLUGIN_ORT
+from multiep.model.results import Result, printed_property
 from multiep.smoke.attempt import Attempt
 from multiep.smoke.environment import PluginEnvironment
 from multiep.smoke.plugins import try_plugin
@@ -16,32 +17,20 @@ from multiep.util.versions import is_older
 from multiep.workflows.plugin.core_selector import PluginTestSetup
 
 
-@dataclass(frozen=True)
-class DeviceList:
+class DeviceList(Result, frozen=True):
     version: str | None
     runner: str | None
     plugins: Sequence[PluginResult]
     devices: Sequence[Device] = ()
     reason: str | None = None  # why nothing could be listed
 
-    @property
+    @printed_property
     def ok(self) -> bool:
         return all(plugin.state != "failed" for plugin in self.plugins)
 
     @property
     def heading(self) -> str:
         return f"ONNX Runtime {self.version or 'of an unknown release'} ({self.runner or f'not run: {self.reason}'})"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "ok": self.ok,
-            "version": self.version,
-            "runner": self.runner,
-            "reason": self.reason,
-            "plugins": [plugin.to_json() for plugin in self.plugins],
-            "devices": list(map(asdict, self.devices)),
-        }
 
     def to_text(self) -> str:
         devices = (printable(line) for device in self.devices for line in _lines(device))

@@ -1,6 +1,5 @@
 """Runs a model on plugins' devices, and on the CPU EP in another process for comparison."""
 
-from functools import partial
 from pathlib import Path
 
 from multiep.audit.findings import listed
@@ -8,7 +7,7 @@ from multiep.model.options.plugin import PluginRunOptions
 from multiep.smoke.inputs import read_given
 from multiep.smoke.measure import ModelDriver, on_devices
 from multiep.smoke.plugins import NO_DEVICE
-from multiep.smoke.report import CPU_EP, Latency
+from multiep.smoke.report import CPU_EP, Latency, ModelRun, State, inputs_of
 from multiep.util import console
 from multiep.util.errors import UsageError
 from multiep.workflows.plugin.core_selector import PluginTestSetup
@@ -22,7 +21,10 @@ def run_model(model: Path, setup: PluginTestSetup, options: PluginRunOptions) ->
     if not setup.plugins and not options.eps and not options.devices:
         raise UsageError("There is no plugin to run the model on.", "Add --plugin LIB, or a --core that ships one.")
     listing, core = list_devices(setup), setup.core
-    result = partial(RunResult, model.name, listing=listing)
+
+    def result(state: State, reason: str) -> RunResult:
+        return RunResult.of(listing, ModelRun(model.name, state, reason))
+
     if not listing.ok:
         return result("failed", "a plugin does not register")
     if core.why_not_runnable:
@@ -42,10 +44,8 @@ def run_model(model: Path, setup: PluginTestSetup, options: PluginRunOptions) ->
         found = driver.run(on_devices(core, plugins, selected, options, options.cpu_fallback))
         run = driver.judge(model.name, found, cpu_is_chosen=CPU_EP in names)
     if found.attempt.failure:
-        return result(run.state, run.reason, selected=selected)
-    return result(
-        run.state, run.reason, run.outputs, run.nodes, run.latency, selected=selected, inputs=found.inputs, cpu=cpu
-    )
+        return RunResult.of(listing, run, selected)
+    return RunResult.of(listing, run, selected, inputs_of(found.inputs), cpu)
 
 
 def _cpu_latency(model: Path, driver: ModelDriver) -> Latency | None:

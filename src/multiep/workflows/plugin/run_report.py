@@ -1,55 +1,85 @@
-"""Holds the result of `plugin run`, and writes it as text and JSON."""
+"""Holds the result of `plugin run`, and writes it as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
+from multiep.model.results import Result, Unprinted
+from multiep.smoke.compare import Comparison
 from multiep.smoke.measure import Selected
-from multiep.smoke.report import Latency, ModelRun, inputs_json
-from multiep.smoke.tensors import Tensor, describe
+from multiep.smoke.report import Device, Latency, ModelInput, ModelRun, PluginResult, State
 from multiep.util.console import printable
 from multiep.workflows.plugin.devices import DeviceList
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunResult(ModelRun):
-    """The run of a model on the selected devices, with the devices that there were to choose from."""
+@dataclass(frozen=True)
+class SelectedEp:
+    ep_name: str
+    devices: Sequence[int]
+    options: Mapping[str, str]
 
-    listing: DeviceList
-    selected: Sequence[Selected] = ()
-    inputs: Mapping[str, Tensor] = field(default_factory=dict)
-    cpu: Latency | None = None
 
-    @property
-    def ok(self) -> bool:
-        return self.state != "failed"
+class RunResult(Result, frozen=True, kw_only=True):
+    """A model's run on the selected devices. `nodes` counts the nodes that each EP ran, and `operators` by operator."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **self.listing.to_json(),
-            "ok": self.ok,
-            **self.details_json(),
-            "selected": [
-                {"ep_name": ep.ep_name, "devices": [device.index for device in ep.devices], "options": dict(ep.options)}
-                for ep in self.selected
-            ],
-            "inputs": inputs_json(self.inputs),
-            "cpu_latency_ms": self.cpu and asdict(self.cpu),
-        }
+    ok: bool
+    version: str | None
+    runner: str | None
+    plugins: Sequence[PluginResult]
+    devices: Sequence[Device]
+    state: State
+    reason: str | None
+    selected: Sequence[SelectedEp]
+    inputs: Sequence[ModelInput]
+    outputs: Sequence[Comparison]
+    nodes: Mapping[str, int]
+    operators: Mapping[str, Mapping[str, int]]
+    latency_ms: Latency | None
+    cpu_latency_ms: Latency | None
+    heading: Unprinted[str]
+    run: Unprinted[ModelRun]
+
+    @classmethod
+    def of(
+        cls,
+        listing: DeviceList,
+        run: ModelRun,
+        selected: Sequence[Selected] = (),
+        inputs: Sequence[ModelInput] = (),
+        cpu: Latency | None = None,
+    ) -> "RunResult":
+        return cls(
+            ok=run.state != "failed",
+            version=listing.version,
+            runner=listing.runner,
+            plugins=listing.plugins,
+            devices=listing.devices,
+            state=run.state,
+            reason=run.reason,
+            selected=[SelectedEp(ep.ep_name, [device.index for device in ep.devices], ep.options) for ep in selected],
+            inputs=inputs,
+            outputs=run.outputs,
+            nodes=run.nodes,
+            operators=run.operators,
+            latency_ms=run.latency_ms,
+            cpu_latency_ms=cpu,
+            heading=listing.heading,
+            run=run,
+        )
 
     def to_text(self) -> str:
         return "\n".join(map(printable, self._lines()))
 
     def _lines(self) -> Iterator[str]:
-        yield self.listing.heading
-        yield from (plugin.to_text() for plugin in self.listing.plugins)
+        yield self.heading
+        yield from (plugin.to_text() for plugin in self.plugins)
+        types = {device.index: device.type for device in self.devices}
         for ep in self.selected:
-            devices = ", ".join(f"{device.index} ({device.type})" for device in ep.devices)
+            devices = ", ".join(f"{index} ({types[index]})" for index in ep.devices)
             options = "".join(f" {key}={value}" for key, value in ep.options.items())
             yield f"Chosen: {ep.ep_name} on device {devices}{options}"
-        yield from (f"Input {name}: {describe(tensor)}" for name, tensor in self.inputs.items())
-        yield from self.node_lines()
-        yield from self.output_lines()
-        times = {"Latency": self.latency, "CPU EP alone": self.cpu}
+        yield from (f"Input {each.name}: {each.description}" for each in self.inputs)
+        yield from self.run.node_lines()
+        yield from self.run.output_lines()
+        times = {"Latency": self.latency_ms, "CPU EP alone": self.cpu_latency_ms}
         yield from (f"{title}: {latency}" for title, latency in times.items() if latency)
         yield f"Result: {self.state.replace('-', ' ')}" + (f" ({self.reason})" if self.reason else "")
