@@ -24,9 +24,8 @@ from multiep.compile.doctor import Diagnosis
 from multiep.explain.report import Explanation
 from multiep.model.manifest import Manifest, VendorManifest
 from multiep.model.pack_index import PackIndex
-from multiep.model.results import Failure, Printed, printed_fields
-from multiep.smoke.compare import Comparison
-from multiep.smoke.report import Device, Latency, PluginResult, ProviderResult, State
+from multiep.model.results import UNLESS_EMPTY, Failure, Printed, printed_fields, printed_properties
+from multiep.smoke.report import SmokeResult
 from multiep.workflows.cache.inventory import CacheSizes
 from multiep.workflows.cache.prune import Pruned
 from multiep.workflows.fetch import FetchResult
@@ -36,8 +35,11 @@ from multiep.workflows.pins.check import PinCheck
 from multiep.workflows.pins.drift import ChangedValue
 from multiep.workflows.pins.listing import Fetched, PinList
 from multiep.workflows.pins.published import AddedRelease
+from multiep.workflows.plugin.compatibility import Compatibility
 from multiep.workflows.plugin.compiler import Built
+from multiep.workflows.plugin.devices import DeviceList
 from multiep.workflows.plugin.project import Created
+from multiep.workflows.plugin.run_report import RunResult
 from multiep.workflows.stack import StackChoice
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "schemas"
@@ -97,48 +99,6 @@ class Plan(Versioned):
     blockers: list[str]
 
 
-class ModelInput(TypedDict):
-    name: str
-    type: str
-    shape: list[int]
-
-
-class ModelNode(TypedDict):
-    name: str
-    operator: str
-
-
-class ModelRun(TypedDict):
-    """One model on one EP or plugin. `nodes` counts the nodes that each EP ran, and `operators` does so by operator."""
-
-    name: str
-    state: State
-    reason: str | None
-    outputs: list[Comparison]
-    nodes: dict[str, int]
-    operators: dict[str, dict[str, int]]
-    cpu_fallback: list[ModelNode]
-    largest_difference: float | None
-    latency_ms: Latency | None
-
-
-class SmokedModel(TypedDict):
-    name: str
-    inputs: list[ModelInput]
-    runs: list[ModelRun]
-
-
-class Smoke(Verdict):
-    """`runner` is native, wine or qemu, or null when this host cannot run the library."""
-
-    version: str | None
-    runner: str | None
-    providers: list[ProviderResult]
-    plugins: list[PluginResult]
-    models: NotRequired[list[SmokedModel]]  # with --model
-    not_checked: NotRequired[list[Unread]]
-
-
 class Delivery(Verdict):
     """The output folder and the packages. With --configure-only, only the log is made."""
 
@@ -148,7 +108,7 @@ class Delivery(Verdict):
     manifest: str | None
     log: str | None
     packages: list[str]
-    smoke: Smoke | None
+    smoke: SmokeResult | None
     index: str | None  # with --packs
     telemetry: list[Telemetry]
 
@@ -160,45 +120,6 @@ class Package(Verdict):
     telemetry: list[Telemetry]
     index: NotRequired[str]  # with --packs
     not_checked: NotRequired[list[Unread]]
-
-
-class PluginDevices(Verdict):
-    version: str | None
-    runner: str | None
-    reason: str | None
-    plugins: list[PluginResult]
-    devices: list[Device]
-
-
-class SelectedEp(TypedDict):
-    ep_name: str
-    devices: list[int]
-    options: dict[str, str]
-
-
-class PluginRun(PluginDevices):
-    """`nodes` counts the nodes that each EP ran, and `operators` counts them by operator."""
-
-    state: State
-    selected: list[SelectedEp]
-    inputs: list[ModelInput]
-    outputs: list[Comparison]
-    nodes: dict[str, int]
-    operators: dict[str, dict[str, int]]
-    latency_ms: Latency | None
-    cpu_latency_ms: Latency | None
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class CheckedRelease(PluginResult):
-    ort: str
-
-
-class PluginCheck(Verdict):
-    library: str
-    platform: str
-    runner: str | None
-    releases: list[CheckedRelease]
 
 
 class PluginPackage(Verdict):
@@ -229,13 +150,13 @@ TYPES: dict[str, type] = {
     "pins-list": PinList,
     "plan": Plan,
     "plugin-build": Built,
-    "plugin-check": PluginCheck,
-    "plugin-devices": PluginDevices,
+    "plugin-check": Compatibility,
+    "plugin-devices": DeviceList,
     "plugin-new": Created,
     "plugin-package": PluginPackage,
-    "plugin-run": PluginRun,
+    "plugin-run": RunResult,
     "runtime-manifest": Manifest,
-    "smoke": Smoke,
+    "smoke": SmokeResult,
     "stack": StackChoice,
     "vendor-manifest": VendorManifest,
 }
@@ -245,6 +166,8 @@ TYPES: dict[str, type] = {
 def _as_printed(kind: Any) -> Any:
     """Return the type of the JSON that `Printed.to_json` makes of a value of this type."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if UNLESS_EMPTY in arguments:
+        return NotRequired[_as_printed(arguments[0])]
     if origin in (Union, UnionType):
         given = reduce(or_, (_as_printed(each) for each in arguments if each is not UnsetType))
         return NotRequired[given] if UnsetType in arguments else given
@@ -254,14 +177,14 @@ def _as_printed(kind: Any) -> Any:
         return kind
     if issubclass(kind, Printed):
         keys = {field.encode_name: field.type for field in printed_fields(kind)}
+        keys |= {name: get_type_hints(getattr(kind, name).fget)["return"] for name in printed_properties(kind)}
         keys |= dict.fromkeys(stated_sdks(), ChangedValue) if kind is AddedPin else {}  # as its `to_json` adds them
     elif dataclasses.is_dataclass(kind) or is_typeddict(kind):
         keys = get_type_hints(kind, include_extras=is_typeddict(kind))
     else:
         return str if issubclass(kind, PurePath) else kind
     make: Any = TypedDict
-    total = getattr(kind, "__total__", True)
-    printed = make(kind.__name__, {key: _as_printed(each) for key, each in keys.items()}, total=total)
+    printed = make(kind.__name__, {key: _as_printed(each) for key, each in keys.items()})
     printed.__doc__ = None if dataclasses.is_dataclass(kind) else kind.__doc__  # a dataclass's is about the code
     return printed
 

@@ -23,7 +23,7 @@ _NOT_FOUND = ("missing-dependency", "unreachable-dependency")
 
 
 @dataclass(frozen=True)
-class Fit:
+class Attribution:
     """Says how well the application accounts for one failure."""
 
     sighting: Sighting  # with the names that the application adds
@@ -31,7 +31,7 @@ class Fit:
     is_confirmed: bool = False  # the application has this fault, or leaves that library to the machine
 
 
-def best_fit(sightings: list[Sighting], inspection: Inspection) -> Fit:
+def best_fit(sightings: list[Sighting], inspection: Inspection) -> Attribution:
     """Choose the failure that the application accounts for best. Of equals, the first wins."""
     fits = [_fit(sighting, _for_format(inspection, sighting.names.get("format"))) for sighting in sightings]
     return max(fits, key=lambda fit: (bool(fit.findings), fit.is_confirmed))
@@ -50,7 +50,7 @@ def _for_format(inspection: Inspection, binary_format: str | None) -> Inspection
     )
 
 
-def _fit(sighting: Sighting, inspection: Inspection) -> Fit:
+def _fit(sighting: Sighting, inspection: Inspection) -> Attribution:
     names = {**_application_names(sighting.names, inspection), **sighting.names}
     lost = sighting.signature.absent
     findings = tuple(dict.fromkeys((*_about_absent(lost, inspection), *_fitting_findings(sighting, inspection))))
@@ -60,7 +60,7 @@ def _fit(sighting: Sighting, inspection: Inspection) -> Fit:
     )
     if absent and not findings:
         names |= {"absent": listed(absent, most=8), "library": names.get("library", absent[0])}
-    return Fit(replace(sighting, names=names), findings, bool(findings or absent or is_lost))
+    return Attribution(replace(sighting, names=names), findings, bool(findings or absent or is_lost))
 
 
 def _application_names(names: Mapping[str, str], inspection: Inspection) -> dict[str, str]:

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import IO
 
 from multiep.audit.findings import Finding
-from multiep.explain.application import Fit, best_fit
+from multiep.explain.application import Attribution, best_fit
 from multiep.explain.logtext import blocks_of, encoding_named, not_a_log
 from multiep.explain.products import with_products
 from multiep.explain.report import Cause, Evidence, Explanation
@@ -47,7 +47,7 @@ def explain_stream(stream: IO[bytes], name: str, context: Context) -> Explanatio
         raise UsageError(f"{name} is empty.", "Capture standard error too, such as with: COMMAND > build.log 2>&1")
     roots = _root_first(scan.sightings)
     if context.application is None:
-        return Explanation(name, _causes([*map(Fit, roots)], context.pins), scan.errors, scan.last)
+        return Explanation(name, _causes([*map(Attribution, roots)], context.pins), scan.errors, scan.last)
     from multiep.audit.inspection import audit  # slow to import, and most logs come alone
 
     application = audit(context.application)
@@ -75,7 +75,7 @@ def _repeats(sighting: Sighting, other: Sighting) -> bool:
     return other.signature.code in sighting.signature.repeats and (is_same or not other.subject)
 
 
-def _causes(fits: list[Fit], pins: PinStore) -> tuple[Cause, ...]:
+def _causes(fits: list[Attribution], pins: PinStore) -> tuple[Cause, ...]:
     """Word each failure. A vague one is left out when an exact one is about the same product."""
     causes: list[Cause] = []
     for fit in fits:
@@ -87,7 +87,7 @@ def _causes(fits: list[Fit], pins: PinStore) -> tuple[Cause, ...]:
     return tuple(causes)
 
 
-def _cause(fit: Fit, pins: PinStore) -> Cause:
+def _cause(fit: Attribution, pins: PinStore) -> Cause:
     sighting, signature = fit.sighting, fit.sighting.signature
     names = with_products(sighting.names, pins)
     variants = [
