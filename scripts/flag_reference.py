@@ -1,22 +1,20 @@
-"""Writes docs/flags.md from the declarations that the parser is made of."""
+"""Makes the page of flags for reference.py, from the declarations that the parser is made of."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from multiep.cli.commands import COMMANDS, Command, Options
 from multiep.cli.parser import COMMON, help_of
 from multiep.model.options.flag import Flag
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "flags.md"
 _HEAD = """\
 # Flags
 
 This page lists every argument of every command. `multiep COMMAND --help` prints the same text, and
-[Commands](commands.md) says how to run them. `python scripts/flag_reference.py` writes this page; do not edit it.
+[Getting started](../getting-started.md#commands) says how to run them.
 
 A flag that may repeat adds to what it was given before. Of any other flag, the last one counts.
 A LIST has commas between its items.
-A preset such as `[defaults] ort` is a key of [multiep.toml](commands.md#multieptoml).
+A preset such as `[defaults] ort` is a key of [multiep.toml](settings.md#multieptoml).
 A flag wins over an environment variable, and that wins over the file."""
 
 
@@ -48,8 +46,9 @@ def _synopsis(name: str, command: Command) -> str:
 
 def _own_flags(name: str, command: Command) -> Iterator[str]:
     flags, of_build = command.flags, commands()["build"].flags
-    if name != "build" and set(of_build) <= set(flags):
-        yield "It takes the arguments in the table of [build](#build)."
+    if name != "build" and {flag.usage for flag in of_build} <= {flag.usage for flag in flags}:
+        differs = ", except as this table says" * (not set(of_build) <= set(flags))
+        yield f"It takes the arguments in the table of [build](#build){differs}."
         flags = [flag for flag in flags if flag not in of_build]
     if flags:
         yield _table(flags)
@@ -71,7 +70,3 @@ def _table(flags: Sequence[Flag]) -> str:
         usage = " ".join([", ".join(flag.names), flag.usage.partition(" ")[2]]).strip()
         rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{usage}`", meaning)) + " |")
     return "\n".join(rows)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8", newline="\n")

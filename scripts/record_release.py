@@ -328,10 +328,9 @@ def record_commands(files: Mapping[str, Any]) -> dict[str, Any]:
 
 def record_manual() -> dict[str, Any]:
     """Takes the Python names, the findings and the examples of declarations from the release's own pages."""
-    manual = "\n".join(page.read_text(encoding="utf-8") for page in sorted(CHECKOUT.glob("docs/*.md")))
-    rows = re.findall(r"(?m)^\| `multiep\.api`: ([^|]*)", manual)
-    names = [f"multiep.api.{name}" for row in rows for name in re.findall(r"`(\w+)`", row)]
-    names += [f"multiep.declare.{name}" for name in declare.__all__ if f"`{name}`" in manual]
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in sorted(CHECKOUT.glob("docs/**/*.md")))
+    shown = set(re.findall(r"`(\w+)[`(]", manual))
+    names = [f"{module.__name__}.{name}" for module in (api, declare) for name in module.__all__ if name in shown]
     names += re.findall(r"(?m)^\| `(multiep\.\w+\.\w+)\(", manual)
     sections = re.findall(r"(?ms)^#+ (Error|Warning|Note)s$(.*?)(?=^#)", manual)
     return {

@@ -1,4 +1,4 @@
-"""Writes docs/support.md from the declarations, the pins and the builds recorded in support_table.toml."""
+"""Makes the support page for reference.py, from the declarations, the pins and the builds in support_table.toml."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Literal
 
 from multiep.model import registry
-from multiep.model.declarations import ExecutionProvider, Platform
+from multiep.model.declarations import OS_TITLES, ExecutionProvider, Platform
 from multiep.model.target import CPU, Target, parse_target
+from multiep.nvidia.support import gpu_range
 from multiep.pins.store import ORT, PinStore
 from multiep.util.tomlfile import Table, read_toml
 from multiep.util.versions import natural_order
 
-PAGE = Path(__file__).parents[1] / "docs" / "support.md"
 LEVELS = ("planned", "compiled", "loaded", "ran")
 _PAGE = """# Support
-
-<!-- Written by scripts/support_table.py -->
 
 ## Source builds
 
 A target is a platform with any set of the EPs in its column, such as `win-x64-cuda-dml`. Each cell has the highest
-[level of evidence](evidence.md) that a source build has reached for that EP. An empty cell means that the EP does not
+[level of evidence](../status.md) that a source build has reached for that EP. An empty cell means that the EP does not
 run there.
 
 {levels}
@@ -32,9 +30,25 @@ The levels above `planned` come from these builds of the pin `1.21.0-debian`:
 ## Bundles
 
 `bundle` makes these targets with no compile, and also the same targets with fewer EPs. A range stands for
-every [pin](pins.md) in it.
+every [pin](../pins.md) in it.
 
-{bundles}"""
+{bundles}
+## Pairs for `build --combine`
+
+[`build --combine`](../building.md#build-for-cuda-without-nvcc) makes these targets, and the same with fewer EPs in
+the core.
+
+{pairs}
+## Stacks
+
+Each release is followed by the GPUs that it supports. [GPUs](../gpus.md#choose-a-cuda-stack) says how to choose.
+
+{stacks}
+## Plugins
+
+`--plugin` takes these by name. Each brings the libraries of its maker's package.
+
+{plugins}"""
 
 
 class Build(Table, frozen=True):
@@ -51,18 +65,23 @@ def page() -> str:
             raise SystemExit(f"{target.name} needs a level for each EP that it names, and for no other.")
     platforms = registry.platforms().values()
     eps = sorted(registry.providers().values(), key=lambda ep: ep.name != CPU)
+    pins = PinStore()
     return _PAGE.format(
-        levels=_table(
+        levels=table(
             ["EP", *(f"`{platform.name}`" for platform in platforms)],
             ([f"`{ep.name}`", *(_level(ep, platform, builds) for platform in platforms)] for ep in eps),
         ),
-        builds=_table(["Target", "Levels", "Flags", "Remark"], (_build_row(*item) for item in builds.items())),
-        bundles=_table(["Target", "Pins for `--ort`"], _bundle_rows(PinStore())),
+        builds=table(["Target", "Levels", "Flags", "Remark"], (_build_row(*item) for item in builds.items())),
+        bundles=table(["Target", "Pins for `--ort`"], _bundle_rows(pins)),
+        pairs=table(["Target", "Pins for `--ort`"], _pair_rows(pins)),
+        stacks=table(["Stack", "CUDA", "cuDNN", "TensorRT", "Oldest driver", "ORT"], _stack_rows(pins)),
+        plugins=table(["Plugin", "Version", "Platforms", "Needs ORT", "`--accept-license`"], _plugin_rows(pins)),
     )
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in (head, ["---"] * len(head), *rows))
+    return "".join(f"| {line} |\n" for line in lines)
 
 
 def _level(ep: ExecutionProvider, platform: Platform, builds: Mapping[Target, Build]) -> str:
@@ -87,6 +106,33 @@ def _bundle_rows(pins: PinStore) -> Iterator[list[str]]:
     return ([target, _ranges(names[target], releases)] for target in sorted(names, key=_target_order))
 
 
+def _pair_rows(pins: PinStore) -> Iterator[list[str]]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(pins.names(ORT), key=natural_order):
+        for pair in pins.ort(name).build_pairs:
+            names["-".join([pair.platform, *sorted([pair.provider, *pair.core])])].append(name)
+    return ([f"`{target}`", ", ".join(names[target])] for target in sorted(names))
+
+
+def _stack_rows(pins: PinStore) -> Iterator[list[str]]:
+    for name in sorted(pins.names("stack")):
+        stack = pins.stack(name)
+        drivers = ", ".join(f"{driver} on {OS_TITLES[os]}" for os, driver in stack.drivers.items())
+        parts = {kind: stack.uses[kind] for kind in ("cuda", "cudnn", "tensorrt")}
+        versions = [f"{version}, {gpu_range(kind, version)}" for kind, version in parts.items()]
+        yield [f"`{name}`", *versions, drivers, stack.ort_range]
+
+
+def _plugin_rows(pins: PinStore) -> Iterator[list[str]]:
+    for kind in sorted(kind for kind in pins.kinds() if kind.startswith("plugin-")):
+        for version in pins.names(kind):
+            pin = pins.component(kind, version)
+            if pin.plugin:
+                platforms = ", ".join(sorted({f"`{name}`" for file in pin.files for name in file.platforms}))
+                needs = ", but not ".join([f"{pin.plugin.oldest_ort} or later", *pin.plugin.fails_with])
+                yield [f"`{kind.removeprefix('plugin-')}`", version, platforms, needs, pin.accept or ""]
+
+
 def _ranges(chosen: Sequence[str], releases: Sequence[str]) -> str:
     runs = ([*run] for is_chosen, run in groupby(releases, chosen.__contains__) if is_chosen)
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)
@@ -94,7 +140,3 @@ def _ranges(chosen: Sequence[str], releases: Sequence[str]) -> str:
 
 def _target_order(cell: str) -> str:
     return cell.split("`")[1]
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8", newline="\n")

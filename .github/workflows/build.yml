@@ -36,7 +36,10 @@ on:
       glibc: { type: string, default: "" }
       runner: { type: string, default: "" }
       accept-nvidia-license: { type: boolean, default: false }
-      formats: { type: string, default: "" }
+      formats:
+        description: Package formats with commas between them. Empty for zip,7z,nupkg
+        type: string
+        default: ""
       warm:
         description: Build only to fill the compiler cache, and keep no packages
         type: boolean

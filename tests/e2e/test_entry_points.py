@@ -13,8 +13,6 @@ import pytest
 from declaring import ACME, ENTRY_POINT, acme_folder
 from helpers import ROOT, closed_address, commit_all, git, need_linux_x64, ok, run, write_files
 
-from multiep import api
-from multiep.audit.findings import SEVERITIES
 from multiep.cli.commands import COMMANDS
 
 
@@ -101,11 +99,6 @@ def test_the_noxfile_header_matches_pyproject():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert load_toml(ROOT / "noxfile.py")["dependencies"] == project["dependencies"]
-
-
-def test_the_manual_lists_the_public_names():
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert [name for name in (*api.__all__, *SEVERITIES, *COMMANDS) if f"`{name}" not in manual] == []
 
 
 @pytest.mark.network

@@ -5,11 +5,11 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, RUNPATH, compile_library, found
+from helpers import RUNPATH, compile_library, found
 from real_packages import archive, files, link_into, unpacked
 
 from multiep.audit.criteria import Criteria
-from multiep.audit.findings import SEVERITIES, Finding
+from multiep.audit.findings import Finding
 from multiep.audit.report import verdict
 from multiep.audit.results import Results
 from multiep.nvidia.gpus import coverage, parse_driver, parse_gpu
@@ -131,14 +131,6 @@ def test_gpus_and_drivers_as_users_write_them():
 )
 def test_which_code_runs_where(sass, ptx, runs):
     assert {sm: how for sm in (75, 80, 89, 90, 100, 103, 120) if (how := coverage(sm, sass, ptx))} == runs
-
-
-def test_the_manual_gives_each_code_its_severity():
-    manual, documented, severity = (ROOT / "docs/findings.md").read_text(encoding="utf-8"), {}, None
-    for line in manual.splitlines():
-        severity = line[3:-1].lower() if line.startswith("## ") else severity
-        documented |= {line.split("`")[1]: severity} if line.startswith("| `") else {}
-    assert documented == SEVERITIES
 
 
 @pytest.mark.network

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from helpers import ROOT, RUNPATH, compile_library, write_files
 
-MANUAL = (ROOT / "docs/adding-an-ep.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 ACME, ACME_RTX = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 (ENTRY_POINT,) = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
 CORE = 'const char *release = "1.26.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'

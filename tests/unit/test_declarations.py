@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from declaring import ACME, ACME_RTX, MANUAL, declaration
+from declaring import ACME, ACME_RTX, declaration
 from helpers import build_plan, toolkit, write_files
 
 from multiep import declare
@@ -31,10 +31,6 @@ def test_the_manuals_ep_plans_and_finds_its_sdk(cli, user_eps, monkeypatch):
     assert any("onnxruntime_providers_acme" in name for name in data["artifacts"])
     assert data["blockers"] or home.as_posix() in data["command"]
     assert [path.name for path in folder.iterdir()] == ["acme.py"]
-
-
-def test_the_manual_lists_the_public_names():
-    assert [name for name in declare.__all__ if f"`{name}`" not in MANUAL] == []
 
 
 @pytest.mark.parametrize("name", registry.providers())

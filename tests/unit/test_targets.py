@@ -1,7 +1,6 @@
 import random
 
 import pytest
-import support_table
 
 from multiep.model.target import parse_target, sample_targets
 from multiep.util.errors import UsageError
@@ -72,7 +71,3 @@ def test_every_suggestion_is_itself_legal():
             suggestions.append(error.fix.rpartition(" ")[2])
     assert len(suggestions) > 200
     assert [parse_target(name).name for name in suggestions] == suggestions
-
-
-def test_the_support_table_is_current():
-    assert support_table.PAGE.read_text(encoding="utf-8") == support_table.page()

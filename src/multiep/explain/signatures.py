@@ -1,4 +1,4 @@
-"""Loads the known failures and compiles their phrases. docs/explain.md describes the notation."""
+"""Loads the known failures and compiles their phrases. data/build_failures.toml describes the notation."""
 
 import re
 from functools import cache
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from multiep.util.tomlfile import Table, read_toml
 
 DATA = Path(__file__).with_name("data")
-MANUAL = "docs/explain.md"
+MANUAL = "the top of build_failures.toml"
 
 # Where a message may go on in the next line: PowerShell leaves a space or fills the console, and CMake indents.
 FULL_LINE = "|".join(rf"(?<=^.{{{width}}})\n" for width in (79, 80, 119, 120))
