@@ -69,12 +69,11 @@ def api(function: str) -> Callable[..., Any]:
 # The flags that several commands share, other than the fields of the options classes
 
 
-def _format_help() -> str:
+def _format_help(*, for_finished_core: bool = False) -> str:
     from multiep.package.formats import FORMATS  # every writer, which most commands never use
 
-    return (
-        f"Write any of {', '.join(kind.name for kind in FORMATS)}. The default is zip; `none` writes only the folder."
-    )
+    names = (kind.name for kind in FORMATS if not (for_finished_core and kind.needs_binding))
+    return f"Write any of {', '.join(names)}. The default is zip; `none` writes only the folder."
 
 
 BUILD_OPTIONS = Options("compiling", "options", BuildOptions)
@@ -95,6 +94,7 @@ SEARCH_PATH = Flag(
     "--search-path DIR", "Name a folder that the application adds to the loader's search.", "search_paths", collect=list
 )
 FORMAT = Flag("--format LIST", _format_help, "formats", lower_words, list)
+FINISHED_FORMAT = replace(FORMAT, help=lambda: _format_help(for_finished_core=True))
 IGNORE = Flag(
     "--ignore CODE[:FILE]",
     "Accept a finding, everywhere or in the files that match. A package's manifest records that.",
@@ -121,7 +121,10 @@ _BUILD = Command(
 _BUNDLE = Command(
     "Package a target from the makers' published binaries.",
     api("bundle"),
-    [*DELIVERY, Flag("--combine", "Join two published packages, such as CUDA and DirectML, if the pin allows.")],
+    [
+        *(FINISHED_FORMAT if flag is FORMAT else flag for flag in DELIVERY),
+        Flag("--combine", "Join two published packages, such as CUDA and DirectML, if the pin allows."),
+    ],
     [VENDOR_OPTIONS, PACKAGE_OPTIONS, MODEL_OPTIONS],
 )
 _PLAN = replace(_BUILD, summary="Show what `build` would run and produce.", handler=api("plan"))
@@ -138,7 +141,7 @@ _PACKAGE = Command(
         Flag("DIR...", "A folder with the libraries, or one folder for each --target.", "folders"),
         Flag("--target TARGET", "Name the target that the libraries are.", "targets", lower_words, list, required=True),
         PACKAGES_OUT,
-        FORMAT,
+        FINISHED_FORMAT,
         VENDOR["with_vendor"].but("Also take the vendor libraries that are in the folder."),
         VENDOR["accept_licenses"],
         VENDOR["gpus"],
