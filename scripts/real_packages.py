@@ -22,7 +22,7 @@ from multiep.util.tomlfile import read_toml
 from multiep.util.unpack import unpack
 
 CACHE = cache_root()  # taken now: the tests move MULTIEP_CACHE
-PACKAGES = read_toml(Path(__file__).with_suffix(".toml"), dict[str, Download], see="docs/pins.md")
+PACKAGES = read_toml(Path(__file__).with_suffix(".toml"), dict[str, Download], see="docs/reference/pins.md")
 
 _REFERENCE = (
     "gpu-win",

@@ -183,7 +183,8 @@ def _keywords(function: Callable[..., object]) -> Iterator[str]:
 
 
 def _spelling(flag: Flag) -> str:
-    return f"`{flag.names[-1].strip('[]')}`"
+    name = next((name for name in flag.names if name.startswith("--")), flag.names[0])
+    return f"`{name.strip('[]')}`"
 
 
 def _doc(value: object) -> str:

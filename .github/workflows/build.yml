@@ -1,5 +1,5 @@
 name: Build
-# Other repositories can call it with their own multiep.toml: see docs/ci.md.
+# Other repositories can call it with their own multiep.toml: see docs/build-in-ci.md.
 
 on:
   workflow_dispatch:

@@ -5,7 +5,7 @@ from real_models import EPS, MODELS, real_ep, real_model, run_on, run_spoiled
 from wrong_eps import FAULTS
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(3600)]
-# Where a maker's EP does not pass, with the outputs that differ. docs/models.md gives the causes.
+# Where a maker's EP does not pass, with the outputs that differ. docs/status.md gives the causes.
 DIFFERING = {
     ("webgpu", "silero"): ["speech_probs", "hn", "cn"],
     ("qnn", "magika"): ["target_label"],

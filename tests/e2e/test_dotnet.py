@@ -70,7 +70,9 @@ def project(name, *items, program=True):
     Path(name).mkdir(exist_ok=True)
     content = f"<PropertyGroup>{settings}</PropertyGroup><ItemGroup>{''.join(items)}</ItemGroup>"
     Path(name, f"{name}.csproj").write_text(f'<Project Sdk="Microsoft.NET.Sdk">{content}</Project>', encoding="utf-8")
-    example = re.search(r"```csharp\n(.*?)```", (ROOT / "docs/dotnet.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = re.search(
+        r"```csharp\n(.*?)```", (ROOT / "docs/ship-to-dotnet.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     Path(name, "a.cs").write_text(example if program else "public class A {}")
 
 

@@ -90,7 +90,7 @@ def install_driver(folder, *, windows):
 
 def manuals_program(language):
     """Returns the first program in that language on the manual's page."""
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/packs.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/gpus.md").read_text(encoding="utf-8"), re.DOTALL)[1]
 
 
 def under_wine(program):

@@ -14,7 +14,7 @@ import msgspec
 from multiep.model.declarations import REGEX
 from multiep.util.errors import UsageError
 
-_FIX = "Correct that file, or remove it. docs/adding-an-ep.md describes the fields, and --debug shows the traceback."
+_FIX = "Correct that file, or remove it. docs/reference/declarations.md has the fields. --debug shows a traceback."
 
 
 def broken(file: str, cause: str) -> UsageError:

@@ -240,7 +240,7 @@ class RunTimeLoad:
     named: Pattern = ""  # a regular expression for stems, of files whose names are in the opener's text
     any_of: tuple[str, ...] = ()  # stems, of which one must be in the opener's own folder
     optional: bool = False  # only some features need it
-    # A table of the libraries that the opener needs only for some operators; docs/fit.md describes it.
+    # A table of the libraries that the opener needs only for some operators; the reference lists its keys.
     operator_table: Path | None = None
     for_provider: bool = False  # needed only where the EP's own library ships
 

@@ -1,4 +1,4 @@
-"""The shape of pin files. docs/pins.md describes it for those who write them."""
+"""The shape of pin files. docs/reference/pins.md describes it for those who write them."""
 
 import re
 from collections.abc import Mapping

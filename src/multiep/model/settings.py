@@ -97,7 +97,7 @@ def load_settings() -> Settings:
     path = settings_file()
     if path is None:
         return Settings()
-    settings = read_toml(path, Settings, see="docs/commands.md")
+    settings = read_toml(path, Settings, see="docs/reference/settings.md")
 
     def anchored(value: str | Sequence[str]) -> Any:
         if not isinstance(value, str):

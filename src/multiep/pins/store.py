@@ -18,7 +18,7 @@ from multiep.util.versions import natural_order
 
 ORT, STACK = "ort", "stack"
 LATEST = "latest"
-_MANUAL = "docs/pins.md"
+_MANUAL = "docs/reference/pins.md"
 _PIN_FILE = "[!.]*.toml"  # not the `._name` of macOS, nor an editor's `.#name`
 
 Pin: TypeAlias = OrtPin | StackPin | ComponentPin

@@ -108,7 +108,7 @@ def _parse(text: str, pins: PinStore) -> PluginSpec:
         version = version or pins.names(_KIND + maker)[0]
         pin = pins.component(_KIND + maker, version)
         if pin.plugin is None:
-            raise UsageError(f"The pin {_KIND}{maker}/{version} has no [plugin].", "docs/plugins.md describes it.")
+            raise UsageError(f"The pin {_KIND}{maker}/{version} has no [plugin].", "See docs/reference/pins.md.")
         return PinnedPlugin(name or maker, maker, version, pin, pin.plugin)
     if not path.is_file():
         what = "a folder" if rest and path.is_dir() else "neither a file nor a pinned plugin"

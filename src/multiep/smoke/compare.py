@@ -1,4 +1,4 @@
-"""Decides whether an output matches the CPU EP's. docs/models.md gives the rule in words.
+"""Decides whether an output matches the CPU EP's. docs/models-and-plugins.md sums up the rule.
 
 A *probe* is the same output from the CPU EP, for slightly perturbed weights and inputs. How far each value moves among
 the probes is that value's slack. No other value and no other output lends it any.

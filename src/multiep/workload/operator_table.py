@@ -84,4 +84,4 @@ def _series(release: str | None) -> str:
 
 @cache
 def read_operator_table(path: Path) -> OperatorTable:
-    return read_toml(path, OperatorTable, see="docs/fit.md")
+    return read_toml(path, OperatorTable, see="docs/reference/declarations.md")

@@ -139,4 +139,4 @@ class _Rules(Table, frozen=True):
 
 @cache
 def _rules() -> _Rules:
-    return read_toml(Path(__file__).with_name("rewrites.toml"), _Rules, see="docs/models.md")
+    return read_toml(Path(__file__).with_name("rewrites.toml"), _Rules, see="its own header")

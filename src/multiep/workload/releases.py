@@ -31,7 +31,7 @@ class _Releases(Table, frozen=True):
 @cache
 def known_limits() -> tuple[Limits, ...]:
     """Return the limits of the releases, the oldest first."""
-    return read_toml(Path(__file__).with_name("releases.toml"), _Releases, see="docs/models.md").limits
+    return read_toml(Path(__file__).with_name("releases.toml"), _Releases, see="its own header").limits
 
 
 def limits_of(release: str) -> Limits | None:

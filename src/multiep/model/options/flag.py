@@ -1,4 +1,4 @@
-"""Declares a command-line flag. The parser, the defaults in multiep.toml and docs/flags.md all follow from it."""
+"""Declares a command-line flag. The parser, the defaults in multiep.toml and docs/reference/ all follow from it."""
 
 import re
 from argparse import ArgumentTypeError

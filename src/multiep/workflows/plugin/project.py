@@ -38,7 +38,7 @@ class Created(Result, frozen=True, kw_only=True):
 def read_project(folder: Path) -> Project:
     if not (folder / FILE_NAME).is_file():
         raise UsageError(f"{folder} has no {FILE_NAME}.", "Name a plugin's folder, or make one with `plugin new NAME`.")
-    return read_toml(folder / FILE_NAME, Project, see="docs/plugins.md")
+    return read_toml(folder / FILE_NAME, Project, see="docs/reference/settings.md")
 
 
 def create_project(name: str, parent: Path) -> Created:
