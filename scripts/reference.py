@@ -247,7 +247,8 @@ def _workflows(names: Sequence[str] = ("build.yml", "vendor.yml", "pins.yml")) -
         by_hand, rows = starts["workflow_dispatch"]["inputs"], []
         for key, given in starts["workflow_call"]["inputs"].items():
             default = "required" if given.get("required") else f"`{given['default']}`" * bool(given["default"])
-            rows.append([f"`{key}`", default, _sentence((by_hand.get(key, {}) | given)["description"])])
+            meaning = (by_hand.get(key, {}) | given).get("description") or TEXTS["inputs"][key]
+            rows.append([f"`{key}`", default, _sentence(meaning)])
         blocks += [f"## {name}", TEXTS["heads"][name], table(["Input", "Default", "Meaning"], rows)]
     return _joined(*blocks)
 

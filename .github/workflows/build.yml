@@ -36,10 +36,7 @@ on:
       glibc: { type: string, default: "" }
       runner: { type: string, default: "" }
       accept-nvidia-license: { type: boolean, default: false }
-      formats:
-        description: Package formats with commas between them. Empty for zip,7z,nupkg
-        type: string
-        default: ""
+      formats: { type: string, default: "" }
       warm:
         description: Build only to fill the compiler cache, and keep no packages
         type: boolean
