@@ -79,9 +79,10 @@ def differential(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything, and mypy and the import contracts on the source."""
+    """Run ruff on everything, and mypy, the import contracts and vulture on the source."""
     session.install("-e", ".[lint]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports")
+    session.run("python", "scripts/dead_code.py")
