@@ -36,7 +36,7 @@ from multiep.workflows.pins.drift import ChangedValue
 from multiep.workflows.pins.listing import Fetched, PinList
 from multiep.workflows.pins.published import AddedRelease
 from multiep.workflows.plugin.compatibility import Compatibility
-from multiep.workflows.plugin.compiler import Built
+from multiep.workflows.plugin.compiler import BuiltPlugin
 from multiep.workflows.plugin.devices import DeviceList
 from multiep.workflows.plugin.project import Created
 from multiep.workflows.plugin.run_report import RunResult
@@ -149,7 +149,7 @@ TYPES: dict[str, type] = {
     "pins-fetch": Fetched,
     "pins-list": PinList,
     "plan": Plan,
-    "plugin-build": Built,
+    "plugin-build": BuiltPlugin,
     "plugin-check": Compatibility,
     "plugin-devices": DeviceList,
     "plugin-new": Created,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from multiep.workflows.plugin.compatibility import Compatibility
-    from multiep.workflows.plugin.compiler import Built
+    from multiep.workflows.plugin.compiler import BuiltPlugin
     from multiep.workflows.plugin.core_selector import CoreSelector
     from multiep.workflows.plugin.devices import DeviceList
     from multiep.workflows.plugin.project import Created
@@ -39,10 +39,10 @@ def plugin_build(
     headers: AnyPath | None = None,
     out: AnyPath | None = None,
     offline: bool = False,
-) -> Built:
+) -> BuiltPlugin:
     """Compile a plugin's project against ONNX Runtime's headers alone; by default for this host."""
     from multiep.acquire.headers import header_folder
-    from multiep.workflows.plugin.compiler import Built, Job
+    from multiep.workflows.plugin.compiler import BuiltPlugin, Job
     from multiep.workflows.plugin.project import read_project
 
     workspace = Workspace(offline)
@@ -53,7 +53,7 @@ def plugin_build(
     for name in jobs:
         check_output("--out", built / name)
     include = header_folder(None if headers is None else os.fspath(headers), host, workspace.pins, workspace.cache)
-    return Built({name: job.run(include, built) for name, job in jobs.items()})
+    return BuiltPlugin({name: job.run(include, built) for name, job in jobs.items()})
 
 
 def plugin_devices(

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from multiep.cli.parser import parse
-from multiep.model.results import ErrorMessage, Failure
 from multiep.util import console
 from multiep.util.errors import MultiepError, ToolError, UsageError, reason_of
 from multiep.util.passwords import without_password, without_passwords
@@ -38,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         error = _explained(caught)
         console.write_line(f"error: {error}", sys.stderr)
         if "--json" in words:
+            from multiep.model.results import ErrorMessage, Failure  # msgspec would slow --help
+
             content = Failure(error=ErrorMessage(error.message, error.fix)).to_json()
             console.write_line(json.dumps(content), sys.stdout)
         return error.exit_code

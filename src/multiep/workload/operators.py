@@ -32,7 +32,7 @@ class Operator(NamedTuple):
         return self.domain not in _ORT_DOMAINS
 
 
-class Origin(NamedTuple):
+class OperatorOrigin(NamedTuple):
     """The operator, as a model has it, from which another one may come."""
 
     operator: Operator
@@ -73,7 +73,9 @@ class Model:
         function = _rules().functions.get(str(operator))
         return function is not None and self.opset_of(operator) >= function.since
 
-    def reachable(self, has_kernel: Callable[[Operator], bool] = lambda operator: False) -> dict[Operator, Origin]:
+    def reachable(
+        self, has_kernel: Callable[[Operator], bool] = lambda operator: False
+    ) -> dict[Operator, OperatorOrigin]:
         """Return the model's operators, and all that ONNX Runtime can put in their place.
 
         The optimisers of every level and processor count. ONNX defines some operators as functions of others, and
@@ -86,7 +88,7 @@ class Model:
             if self.is_function(Operator.parse(name)) and not has_kernel(Operator.parse(name))
         )
         written = (*self.operators, *sorted(self.shadowed))
-        found, count = {str(operator): Origin(operator, self.name) for operator in written}, 0
+        found, count = {str(operator): OperatorOrigin(operator, self.name) for operator in written}, 0
         while count != (count := len(found)):
             for rewrite in rewrites:
                 met = [next((name for name in need.split("|") if name in found), "") for need in rewrite.needs]
@@ -111,12 +113,14 @@ class Workload:
         """Return the operators as the files have them, each with the name of the first model that has it."""
         return {operator: model.name for model in reversed(self.models) for operator in model.operators}
 
-    def reachable(self, has_kernel: Callable[[Operator], bool] = lambda operator: False) -> dict[Operator, Origin]:
+    def reachable(
+        self, has_kernel: Callable[[Operator], bool] = lambda operator: False
+    ) -> dict[Operator, OperatorOrigin]:
         """Return what `Model.reachable` gives for all the models."""
         found = {
             made: origin for model in reversed(self.models) for made, origin in model.reachable(has_kernel).items()
         }
-        return found | {operator: Origin(operator, model) for operator, model in self.operators.items()}
+        return found | {operator: OperatorOrigin(operator, model) for operator, model in self.operators.items()}
 
 
 NO_MODELS = Workload()

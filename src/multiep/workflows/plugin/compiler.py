@@ -35,7 +35,7 @@ _LINK_FLAGS = {
 }
 
 
-class Built(Result, frozen=True):
+class BuiltPlugin(Result, frozen=True):
     """`libraries` has the library's path for each platform."""
 
     libraries: Mapping[str, Path]
