@@ -1,10 +1,10 @@
 """The parser, and how flags reach the api."""
 
-import inspect
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from promised import keywords
 
 from multiep import api
 from multiep.cli.commands import COMMANDS, Group
@@ -28,7 +28,7 @@ def shortest_line(name):
 def test_every_flag_is_an_argument_of_the_api(name):
     handled_by_the_command = {"tree", "libraries", "list_ep_devices"}
     given = {flag.dest for flag in LEAVES[name].flags} | {options.keyword for options in LEAVES[name].options}
-    assert given - handled_by_the_command <= set(inspect.signature(getattr(api, name.replace(" ", "_"))).parameters)
+    assert given - handled_by_the_command <= set(keywords(getattr(api, name.replace(" ", "_"))))
 
 
 @pytest.mark.parametrize("name", LEAVES)
