@@ -26,7 +26,7 @@ def shortest_line(name):
 
 @pytest.mark.parametrize("name", LEAVES)
 def test_every_flag_is_an_argument_of_the_api(name):
-    handled_by_the_command = {"tree", "libraries", "list_ep_devices"}
+    handled_by_the_command = {"tree", "folders", "libraries", "list_ep_devices"}
     given = {flag.dest for flag in LEAVES[name].flags} | {options.keyword for options in LEAVES[name].options}
     assert given - handled_by_the_command <= set(keywords(getattr(api, name.replace(" ", "_"))))
 
