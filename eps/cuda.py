@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from multiep.core.versions import is_older, numbers
 from multiep.declare import (
     CUDA_RUNTIME,
     CUDA_TOOLKIT,
@@ -21,10 +22,8 @@ from multiep.declare import (
     version_from,
 )
 from multiep.nvidia.archs import architectures, count_of, has_families
-from multiep.nvidia.driver import EAGER_DRIVER
-from multiep.nvidia.sdks import BASIC_HEADERS
+from multiep.nvidia.sdks import BASIC_HEADERS, EAGER_DRIVER
 from multiep.toolchain.windows import asks_for_msbuild
-from multiep.util.versions import is_older, numbers
 
 # Upstream's default on arm64 covers Jetson boards only, and none of its defaults has PTX for later GPUs.
 DEFAULT_ARCHS = {

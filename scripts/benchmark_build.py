@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from real_packages import conda_tools
 
-from multiep.util.files import write_json
-from multiep.util.paths import cache_root
+from multiep.core.files import write_json
+from multiep.core.paths import cache_root
 
 MULTIEP, PIN = (sys.executable, "-m", "multiep"), "1.21.0-debian"
 SHARED = ("downloads", "sdks", "sources", "tools")  # with the usual cache

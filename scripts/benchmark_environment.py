@@ -12,8 +12,8 @@ from pathlib import Path
 from measuring import MULTIEP, Report, in_turns
 from real_packages import CACHE
 
-from multiep.util.files import short_digest, walk_files
-from multiep.util.locks import locked
+from multiep.core.files import short_digest, walk_files
+from multiep.core.locks import locked
 
 PACKAGES = ("torch==2.14.1", "onnxruntime-gpu==1.31.1")
 RUNS, MOST_SECONDS, MOST_MEGABYTES = 5, 3, 200

@@ -14,7 +14,7 @@ from real_packages import files
 
 RUNS, MOST_MEGABYTES = 7, 200
 # Both sides pay for the same start of Python and the same imports.
-_START = "import pathlib, shutil, sys; from multiep.fit.prune import plan_pruning; old, new = sys.argv[1:]; "
+_START = "import pathlib, shutil, sys; from multiep.steps.gpu_code import plan_pruning; old, new = sys.argv[1:]; "
 _WORK = {
     "start": "",
     "copy": "shutil.copyfile(old, new)",

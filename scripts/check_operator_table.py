@@ -26,10 +26,9 @@ import onnx.parser
 
 from multiep.binary.elf import DynamicTables, ElfFile, Tag
 from multiep.binary.raw import Names
-from multiep.util.paths import PACKAGE
-from multiep.workload.operator_table import read_operator_table
-from multiep.workload.operators import Operator
-from multiep.workload.reader import read_workload
+from multiep.core.model_reader import read_workload
+from multiep.core.paths import PACKAGE
+from multiep.core.workload import Operator, read_operator_table
 
 Case: TypeAlias = tuple[onnx.ModelProto, dict[str, Any]]
 

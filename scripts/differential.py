@@ -24,13 +24,13 @@ from real_packages import CACHE, asar_program
 from multiep.audit.inspection import audit
 from multiep.binary.elf import TAG_ROW, EditableElf
 from multiep.binary.fatbin import CONTAINER, CUBIN, ENTRY, MAGIC
-from multiep.fit.prune import plan_pruning
-from multiep.model import registry
-from multiep.model.host import detect_host
-from multiep.smoke.remote import started
-from multiep.smoke.runners import runner_for
-from multiep.stage.runpath import set_runpath
-from multiep.util.errors import MultiepError, UsageError
+from multiep.core import registry
+from multiep.core.errors import MultiepError, UsageError
+from multiep.core.host import detect_host
+from multiep.run.remote import started
+from multiep.run.runners import runner_for
+from multiep.steps.gpu_code import plan_pruning
+from multiep.steps.runpath import set_runpath
 
 # With no start files the library runs no code of its own, so the loader alone decides.
 _LIBRARY = "#include <string.h>\nint count = 1; size_t answer(char *text) { return strlen(text) + count; }"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from multiep.cli.commands import COMMANDS, Command, Options
 from multiep.cli.parser import COMMON, help_of
-from multiep.model.options.flag import Flag
+from multiep.core.flags import Flag
 
 _HEAD = """\
 # Flags

@@ -15,32 +15,29 @@ from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_or
 import msgspec
 from msgspec import UnsetType
 
-from multiep.acquire.tree_facts import stated_sdks
 from multiep.audit.bundle import Unread
 from multiep.audit.diff import Difference
 from multiep.audit.inspection import Inspection
 from multiep.audit.summary import Telemetry
-from multiep.compile.doctor import Diagnosis
+from multiep.build.doctor import Diagnosis
+from multiep.build.plugin_project import BuiltPlugin, Created
+from multiep.build.tree_facts import stated_sdks
+from multiep.core.manifest import Manifest, VendorManifest
+from multiep.core.pack_index import PackIndex
+from multiep.core.results import UNLESS_EMPTY, Failure, Printed, printed_fields, printed_properties
 from multiep.explain.report import Explanation
-from multiep.model.manifest import Manifest, VendorManifest
-from multiep.model.pack_index import PackIndex
-from multiep.model.results import UNLESS_EMPTY, Failure, Printed, printed_fields, printed_properties
-from multiep.smoke.report import SmokeResult
-from multiep.workflows.cache.inventory import CacheSizes
-from multiep.workflows.cache.prune import Pruned
-from multiep.workflows.fetch import FetchResult
-from multiep.workflows.matrix import Matrix
-from multiep.workflows.pins.add import AddedPin
-from multiep.workflows.pins.check import PinCheck
-from multiep.workflows.pins.drift import ChangedValue
-from multiep.workflows.pins.listing import Fetched, PinList
-from multiep.workflows.pins.published import AddedRelease
-from multiep.workflows.plugin.compatibility import Compatibility
-from multiep.workflows.plugin.compiler import BuiltPlugin
-from multiep.workflows.plugin.devices import DeviceList
-from multiep.workflows.plugin.project import Created
-from multiep.workflows.plugin.run_report import RunResult
-from multiep.workflows.stack import StackChoice
+from multiep.release.matrix import Matrix
+from multiep.run.plugin_devices import Compatibility, DeviceList
+from multiep.run.plugin_run import RunResult
+from multiep.run.report import SmokeResult
+from multiep.upkeep.add import AddedPin
+from multiep.upkeep.cache import CacheSizes, Pruned
+from multiep.upkeep.check import PinCheck
+from multiep.upkeep.drift import ChangedValue
+from multiep.upkeep.listing import Fetched, PinList
+from multiep.upkeep.published import AddedRelease
+from multiep.vendor.fetch import FetchResult
+from multiep.vendor.stack import StackChoice
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "schemas"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from multiep.audit.readers import read_binary
 from multiep.audit.static_libraries import NEW_ABI_MARK, NEW_ABI_VERSION, TABLE
-from multiep.util.versions import numbers
+from multiep.core.versions import numbers
 
 LIBRARIES = ("libc.so.6", "libm.so.6", "libmvec.so.1", "ld-linux-x86-64.so.2", "libstdc++.so.6")
 # Those of manylinux2014, the oldest system that anything is built for.

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from multiep.acquire.cache import Cache
 from multiep.audit.bundle import LIBRARY_NAME
-from multiep.model.pins import Download
-from multiep.util.files import atomic, short_digest
-from multiep.util.locks import locked
-from multiep.util.paths import cache_root
-from multiep.util.tomlfile import read_toml
-from multiep.util.unpack import unpack
+from multiep.core.files import atomic, short_digest
+from multiep.core.locks import locked
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.core.tomlfile import read_toml
+from multiep.core.unpack import unpack
+from multiep.pins.cache import Cache
 
 CACHE = cache_root()  # taken now: the tests move MULTIEP_CACHE
 PACKAGES = read_toml(Path(__file__).with_suffix(".toml"), dict[str, Download], see="docs/reference/pins.md")

@@ -22,13 +22,13 @@ from support_table import table
 
 from multiep import api, declare, sessions, tasks
 from multiep.audit.findings import SEVERITIES
-from multiep.model.manifest import Manifest, VendorManifest
-from multiep.model.options.flag import Flag, flags_of
-from multiep.model.pack_index import PackIndex
-from multiep.model.pins import ComponentPin, OrtPin, StackPin
-from multiep.model.settings import Settings
-from multiep.workflows.plugin.project import Project
-from multiep.workload.operator_table import OperatorTable
+from multiep.build.plugin_project import Project
+from multiep.core.flags import Flag, flags_of
+from multiep.core.manifest import Manifest, VendorManifest
+from multiep.core.pack_index import PackIndex
+from multiep.core.pins import ComponentPin, OrtPin, StackPin
+from multiep.core.settings import Settings
+from multiep.core.workload import OperatorTable
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "reference"

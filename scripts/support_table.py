@@ -6,13 +6,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
-from multiep.model import registry
-from multiep.model.declarations import OS_TITLES, ExecutionProvider, Platform
-from multiep.model.target import CPU, Target, parse_target
+from multiep.core import registry
+from multiep.core.declarations import OS_TITLES, ExecutionProvider, Platform, Target
+from multiep.core.target import CPU, parse_target
+from multiep.core.tomlfile import Table, read_toml
+from multiep.core.versions import natural_order
 from multiep.nvidia.support import gpu_range
 from multiep.pins.store import ORT, PinStore
-from multiep.util.tomlfile import Table, read_toml
-from multiep.util.versions import natural_order
 
 LEVELS = ("planned", "compiled", "loaded", "ran")
 _PAGE = """# Support

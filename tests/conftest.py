@@ -14,17 +14,16 @@ from schemas import assert_valid_output
 from watched_rules import judged_without_the_disk
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.gitsource import REPOSITORY_VARIABLES
-from multiep.acquire.source import source_ready
 from multiep.audit.readers import read_binary
+from multiep.build.checkout import source_ready
 from multiep.cli.main import main
-from multiep.model import registry
-from multiep.model.host import detect_host
-from multiep.smoke.remote import EndedError, RefusedError, started
-from multiep.smoke.runners import runner_for
-from multiep.util import console
-from multiep.util.paths import cache_root
+from multiep.core import console, registry
+from multiep.core.host import detect_host
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
+from multiep.pins.git import REPOSITORY_VARIABLES
+from multiep.run.remote import EndedError, RefusedError, started
+from multiep.run.runners import runner_for
 
 
 @pytest.fixture(autouse=True)

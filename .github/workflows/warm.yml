@@ -4,7 +4,7 @@ name: Warm the compiler cache
 on:
   push:
     branches: [main]
-    paths: [vendor-pins/**, eps/**, platforms/**, src/multiep/plan/**, src/multiep/compile/**, src/multiep/toolchain/**]
+    paths: [vendor-pins/**, eps/**, platforms/**, src/multiep/build/**, src/multiep/toolchain/**]
   schedule:
     - cron: "17 3 * * 1,4" # GitHub deletes a cache that has not been read for seven days
   workflow_dispatch:

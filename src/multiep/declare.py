@@ -1,6 +1,6 @@
 """The public names with which a file declares an execution provider or a platform."""
 
-from multiep.model.declarations import (
+from multiep.core.declarations import (
     BRIDGE,
     OS_TITLES,
     ArtifactRule,
@@ -12,7 +12,6 @@ from multiep.model.declarations import (
     Emulator,
     ExecutionProvider,
     HeavyFiles,
-    InstalledSdk,
     Platform,
     Problem,
     ProviderInterface,
@@ -22,10 +21,11 @@ from multiep.model.declarations import (
     Switch,
     VendorRuntime,
 )
+from multiep.core.errors import UsageError
+from multiep.core.host import InstalledSdk
+from multiep.core.versions import LibraryName
 from multiep.nvidia.sdks import CUDA_RUNTIME, CUDA_TOOLKIT, cuda_compiler_limit, cuda_version
-from multiep.toolchain.probes import version_from
-from multiep.util.errors import UsageError
-from multiep.util.library_names import LibraryName
+from multiep.toolchain.installed import version_from
 
 __all__ = [
     "BRIDGE",

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from multiep.acquire.cache import Cache
-from multiep.model.host import Host, detect_host
-from multiep.model.settings import Settings, load_settings
+from multiep.core.host import Host, detect_host
+from multiep.core.paths import absolute, cache_root
+from multiep.core.settings import Settings, load_settings
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
-from multiep.util.paths import absolute, cache_root
 
 
 @dataclass(frozen=True)

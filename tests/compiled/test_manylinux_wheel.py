@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, need_linux_x64, ok, run
 from old_glibc import old_system, toolchain
 
-from multiep.smoke.model import DENSE, INPUT
+from multiep.run.builtin_models import DENSE, INPUT
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(4 * 3600)]
 

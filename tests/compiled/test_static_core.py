@@ -8,7 +8,7 @@ from helpers import LASTING_CACHE, build_tool, need_linux_x64, ok, write_files
 
 from multiep import api
 from multiep.audit.readers import read_binary
-from multiep.smoke.model import DENSE, INPUT
+from multiep.run.builtin_models import DENSE, INPUT
 
 pytestmark = [pytest.mark.network, pytest.mark.timeout(4 * 3600)]
 

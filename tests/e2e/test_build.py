@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, commit_all, compile_library, git, need_linux_x64, snapshot, write_files, write_ort_pin
 
 from multiep import api
-from multiep.util.paths import cache_root
+from multiep.core.paths import cache_root
 
 pytestmark = pytest.mark.network
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import found, need, ok, snapshot, write_ort_pin
 
-from multiep.util.paths import cache_root
+from multiep.core.paths import cache_root
 
 CUDA_FILES = ["onnxruntime.dll", "onnxruntime_providers_cuda.dll", "onnxruntime_providers_shared.dll"]
 

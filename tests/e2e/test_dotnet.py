@@ -11,12 +11,12 @@ from real_packages import conda_tools, dotnet_home, files, link_into, unpacked
 from selector_rig import under_wine
 
 from multiep import api
-from multiep.model.options.package import MANAGED
-from multiep.smoke import model
+from multiep.core.options import MANAGED
+from multiep.run import builtin_models
 
 pytestmark = pytest.mark.network
 OURS = "Société.Ort"
-EXPECTED = "CPU: " + " ".join(f"{value:g}" for value in model.DENSE.expected)
+EXPECTED = "CPU: " + " ".join(f"{value:g}" for value in builtin_models.DENSE.expected)
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def dotnet(tmp_path, source):
     Path("nuget.config").write_text(
         '<configuration><packageSources><clear/><add key="a" value="feed"/></packageSources></configuration>'
     )
-    Path("m.onnx").write_bytes(model.DENSE.encoded())
+    Path("m.onnx").write_bytes(builtin_models.DENSE.encoded())
     return call
 
 

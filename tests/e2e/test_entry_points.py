@@ -119,7 +119,7 @@ def test_an_installed_copy_bundles_outside_the_checkout(tmp_path, way):
     shutil.rmtree(clone)
 
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
-    where = ok(sys.executable, "-c", "from multiep.util.paths import content; print(content('eps'))", env=environment)
+    where = ok(sys.executable, "-c", "from multiep.core.paths import content; print(content('eps'))", env=environment)
     assert Path(where).is_relative_to(tmp_path / "site")
     data = json.loads(ok("site/bin/multiep", "bundle", "linux-x64", "--json", env=environment))
     assert data["smoke"]["providers"][0]["state"] == "ran"

@@ -8,7 +8,7 @@ import pytest
 from helpers import need, write_files
 
 from multiep import api
-from multiep.util.unpack import unpack
+from multiep.core.unpack import unpack
 
 pytestmark = pytest.mark.network
 SHADER_COMPILER = ["dxcompiler.dll", "dxil.dll"]

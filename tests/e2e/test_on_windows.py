@@ -13,13 +13,13 @@ from real_packages import CACHE, windows_python
 from windows_pc import RANDOM, wine_path
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.sdk_download import DownloadableSdk, download_sdk
-from multiep.package.archives import TEMPLATES
+from multiep.core.process import lines_of, running
+from multiep.core.unpack import unpack
+from multiep.formats.archives import TEMPLATES
+from multiep.pins.cache import Cache
+from multiep.pins.sdk_download import DownloadableSdk, download_sdk
 from multiep.pins.store import PinStore
 from multiep.toolchain.tools import SCCACHE
-from multiep.util.process import lines_of, running
-from multiep.util.unpack import unpack
 
 pytestmark = pytest.mark.network
 
@@ -115,7 +115,7 @@ def test_no_program_is_taken_from_the_working_folder(windows):
     _, found, said = windows("doctor", "win-x64")
     assert not Path("ran").exists()
     assert "missing-program" in [each["code"] for each in found["problems"]], said
-    assert "FileNotFoundError" in windows.python("from multiep.util.process import output_of; output_of(['cmake'])")
+    assert "FileNotFoundError" in windows.python("from multiep.core.process import output_of; output_of(['cmake'])")
 
 
 def test_a_bare_machine_hears_of_everything_at_once(windows):

@@ -9,7 +9,7 @@ import pytest
 from helpers import RUNPATH, as_toml, compile_library, found, need_linux_x64, write_files, zipped
 
 from multiep import api
-from multiep.util.files import sha256_of
+from multiep.core.files import sha256_of
 
 PLUGIN = "void CreateEpFactories(void) {} void ReleaseEpFactory(void) {}"
 PIN = """schema = 1

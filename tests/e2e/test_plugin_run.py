@@ -9,9 +9,9 @@ from plugin_helpers import FLOAT, INT64, headers, needing, variant, write_model,
 from real_packages import files, link_into
 
 from multiep import api
-from multiep.smoke.ortapi import SLOTS
-from multiep.smoke.report import Device
-from multiep.workflows.plugin.device_selection import select
+from multiep.run.ortapi import SLOTS
+from multiep.run.plugin_run import select
+from multiep.run.report import Device
 
 network = pytest.mark.network
 MUL, CPU = "MulExecutionProvider", "CPUExecutionProvider"

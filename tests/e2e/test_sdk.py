@@ -10,7 +10,7 @@ from helpers import MINGW, build_tool, need_linux_x64, ok
 from real_packages import CACHE
 
 from multiep import api
-from multiep.smoke.model import DENSE
+from multiep.run.builtin_models import DENSE
 
 pytestmark = pytest.mark.network
 PROGRAM = r"""

@@ -17,7 +17,7 @@ from selector_rig import (
     write_selector,
 )
 
-from multiep.smoke.model import DENSE
+from multiep.run.builtin_models import DENSE
 
 pytestmark = pytest.mark.network
 

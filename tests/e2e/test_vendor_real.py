@@ -12,13 +12,13 @@ from helpers import RUNPATH, compile_library, found, glibc_loads, need, need_lin
 from real_packages import files, reference_bundle
 
 from multiep import api
-from multiep.acquire.cache import Cache
 from multiep.audit.readers import read_binary
-from multiep.model import registry
-from multiep.model.pins import Download
-from multiep.stage.runpath import set_runpath
-from multiep.util.files import sha256_of
-from multiep.util.paths import cache_root
+from multiep.core import registry
+from multiep.core.files import sha256_of
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.pins.cache import Cache
+from multiep.steps.runpath import set_runpath
 from multiep.vendor.gather import libraries_needed_by
 
 NVIDIA = ("--with-vendor", "--accept-license", "nvidia", "--json")

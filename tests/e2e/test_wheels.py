@@ -13,12 +13,11 @@ from helpers import ROOT, compile_library, need_linux_x64, ok, run, write_files
 from packaging.metadata import Metadata
 from plugin_helpers import needing, variant
 
-from multiep.acquire.cache import Cache
-from multiep.acquire.unpacked import unpacked
-from multiep.model import registry
-from multiep.model.pins import Download
-from multiep.package.wheel.tags import platform_tags
-from multiep.util.paths import cache_root
+from multiep.core import registry
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.formats.wheel_metadata import platform_tags
+from multiep.pins.cache import Cache, unpacked
 
 pytestmark = pytest.mark.network
 

@@ -21,9 +21,9 @@ from real_packages import asar_program
 
 from multiep import api
 from multiep.audit.contents import bundles_in
-from multiep.stage.runpath import set_runpath
-from multiep.util.errors import ToolError, UsageError
-from multiep.util.unpack import limits, unpack
+from multiep.core.errors import ToolError, UsageError
+from multiep.core.unpack import destination, unpack
+from multiep.steps.runpath import set_runpath
 
 CONTROL = "Package: a\nVersion: 1\nArchitecture: all\nMaintainer: a <a@example.org>\nDescription: a\n"
 
@@ -183,7 +183,7 @@ def test_an_asar_with_a_bad_index(cli, entry):
 
 def test_only_the_jars_with_onnx_runtime_in_them_are_judged(flawed, monkeypatch):
     need("jar")
-    monkeypatch.setattr(limits, "MOST_ENTRIES", 20)
+    monkeypatch.setattr(destination, "MOST_ENTRIES", 20)
     place("ai/onnxruntime/native/linux-x64/liba.so", flawed)
     place("com/sun/jna/linux-x86-64/libjnidispatch.so", flawed)
     Path("app").mkdir()
@@ -283,16 +283,16 @@ def test_folders_nested_too_deep_on_disk(cli):
 
 
 def test_a_tar_of_too_many_entries_is_refused_before_most_are_unpacked():
-    place("a.tar.gz", gzip.compress(tarfile.TarInfo("a").tobuf() * (limits.MOST_ENTRIES + 1) + bytes(1024), 1))
+    place("a.tar.gz", gzip.compress(tarfile.TarInfo("a").tobuf() * (destination.MOST_ENTRIES + 1) + bytes(1024), 1))
     seen = []
     with pytest.raises(UsageError, match="more than 250,000 entries"):
         unpack(Path("a.tar.gz"), Path("out"), seen.append)
-    assert len(seen) < limits.MOST_ENTRIES / 5
+    assert len(seen) < destination.MOST_ENTRIES / 5
 
 
 def test_an_index_of_too_many_entries_is_refused_before_they_are_listed(cli):
     """None of these indexes could be parsed, so the count alone refuses them."""
-    many = limits.MOST_ENTRIES + 1
+    many = destination.MOST_ENTRIES + 1
     directory = b"PK\1\2".ljust(46, b"\xff") * many
     place("a.zip", directory + struct.pack("<4s4HIIH", b"PK\5\6", 0, 0, 1, 1, len(directory), 0, 0))
     index = b'"size"' * many

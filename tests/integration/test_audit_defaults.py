@@ -10,9 +10,9 @@ import pytest
 from helpers import compile_dll, compile_library, found, need, ok, snapshot, write_files, zipped
 
 from multiep import api
-from multiep.acquire.cache import Cache
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
-from multiep.util.paths import cache_root
 
 CORE = 'const char *OrtGetApiBase(int n) { return n ? "1.32.0" : "%s"; }'
 PROVIDER = "libonnxruntime_providers_cuda.so"

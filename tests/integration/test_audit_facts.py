@@ -13,7 +13,7 @@ from multiep.audit.criteria import Criteria
 from multiep.audit.reading import BundleReader
 from multiep.audit.rules import RULES
 from multiep.audit.scan import scan
-from multiep.util.files import sha256_of
+from multiep.core.files import sha256_of
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import need_linux_x64, ok, write_files
 
-from multiep.compile.batching.__main__ import write_batches
-from multiep.compile.failed_steps import failed_steps
+from multiep.build.batching.__main__ import write_batches
+from multiep.build.recovery import failed_steps
 
 MAIN = '#include <cstdio>\nint second();\nint main() { std::printf("%d", second()); }'
 WIDE = "static int pick(long) { return 1; }\nint second() { return pick(0); }"

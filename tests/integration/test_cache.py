@@ -8,12 +8,12 @@ import msgspec
 import pytest
 from helpers import ROOT, closed_address, ok
 
-from multiep.acquire import http
-from multiep.acquire.cache import Cache
-from multiep.acquire.source import source_ready
-from multiep.plan.sources import ArchiveTree
-from multiep.util.errors import ToolError
-from multiep.util.paths import cache_root
+from multiep.build.checkout import source_ready
+from multiep.build.sources import ArchiveTree
+from multiep.core.errors import ToolError
+from multiep.core.paths import cache_root
+from multiep.pins import http
+from multiep.pins.cache import Cache
 
 CONTENT = random.Random(1).randbytes(1 << 20)
 
@@ -142,7 +142,7 @@ def test_an_edit_to_an_unpacked_source_is_neither_built_nor_lost(cache, origin, 
 
 def test_several_processes_download_once(cache, origin):
     script = (
-        "import sys, msgspec; from multiep.acquire.cache import *; from multiep.util.paths import cache_root;"
+        "import sys, msgspec; from multiep.pins.cache import *; from multiep.core.paths import cache_root;"
         "print(Cache(cache_root()).fetch(msgspec.json.decode(sys.argv[1], type=Download)).stat().st_size)"
     )
     download = msgspec.json.encode(origin.offer("a.zip", CONTENT * 30)).decode()

@@ -9,12 +9,11 @@ import pytest
 from helpers import ROOT, as_toml, need_linux_x64, write_files, write_ort_pin, zipped
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.model.pins import Download
-from multiep.package.output_folder import locked_folder
+from multiep.core.locks import locked_folder, scratch_folder
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.pins.cache import Cache
 from multiep.toolchain.python import find_interpreter
-from multiep.util.paths import cache_root
-from multiep.util.scratch import scratch_folder
 
 WHEEL = Download(origin="pypi", location="ort-1.0-py3-none-any.whl", hash="computed", sha256="0" * 64)
 TARBALL = Download(origin="npm", location="ort@1.0", hash="computed", sha256="0" * 64)

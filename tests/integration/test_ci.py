@@ -13,7 +13,7 @@ from real_packages import conda_tools
 
 from multiep import api
 from multiep.cli.parser import make_parser
-from multiep.model import registry
+from multiep.core import registry
 
 WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.y*ml"))
 

@@ -9,8 +9,8 @@ from real_packages import files, link_into
 from multiep import api
 from multiep.audit.build_info import vtable_length
 from multiep.audit.readers import read_binary
-from multiep.compile.combine import require_same_interface
-from multiep.util.errors import CheckError
+from multiep.build.combine import require_same_interface
+from multiep.core.errors import CheckError
 
 pytestmark = pytest.mark.network
 
@@ -38,7 +38,7 @@ def test_upstreams_own_targets_get_the_macros_and_the_export():
     write_files(".", {"CMakeLists.txt": PROJECT, **sources})
     defines = api.plan("linux-x64-cuda", options=api.BuildOptions(combine=True)).build.ep_parts[1].defines | {
         "CMAKE_MAKE_PROGRAM": build_tool("ninja"),
-        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/compile/cmake/project.cmake",
+        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/build/cmake/project.cmake",
     }
     ok(build_tool("cmake"), "-GNinja", "-B", "b", *(f"-D{name}={value}" for name, value in defines.items()))
     ok(build_tool("cmake"), "--build", "b")

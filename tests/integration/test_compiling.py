@@ -13,22 +13,21 @@ from helpers import ROOT, as_toml, build_plan, build_tool, need_linux_x64, ok, w
 from real_packages import CACHE, archive, conda_tools
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.source import source_ready
-from multiep.acquire.tools import tool_folders
-from multiep.compile.build_state import load_state
-from multiep.compile.pool import limit_heavy_files
-from multiep.compile.probe import probed
-from multiep.compile.recovery import compile_with_recovery
-from multiep.model.declarations import InstalledSdk
-from multiep.model.host import detect_host
-from multiep.model.target import parse_target
+from multiep.build import acceleration
+from multiep.build.checkout import source_ready
+from multiep.build.parallelism import limit_heavy_files
+from multiep.build.probe import probed
+from multiep.build.recovery import compile_with_recovery
+from multiep.build.sdks import tool_folders
+from multiep.build.state import load_state
+from multiep.core.errors import ToolError
+from multiep.core.host import InstalledSdk, detect_host
+from multiep.core.paths import cache_root
+from multiep.core.target import parse_target
+from multiep.core.unpack import unpack
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
-from multiep.plan import acceleration
-from multiep.toolchain.gcc import identify
-from multiep.util.errors import ToolError
-from multiep.util.paths import cache_root
-from multiep.util.unpack import unpack
+from multiep.toolchain.linux import identify
 
 pytestmark = pytest.mark.network
 
@@ -248,7 +247,7 @@ def under_sccache(project, monkeypatch):
         def as_on_windows(context, *more, **named):
             return choose(replace(context, host=replace(context.host, **facts)), *more, **named)
 
-        monkeypatch.setattr("multiep.plan.build.acceleration_of", as_on_windows)
+        monkeypatch.setattr("multiep.build.command.acceleration_of", as_on_windows)
         return project(files)
 
     return compile_
@@ -297,7 +296,7 @@ def configured_for_msvc(text, **defines):
         "CMAKE_RC_COMPILER": tools / "llvm-rc",
         "CMAKE_MAKE_PROGRAM": build_tool("ninja"),
         "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
-        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/compile/cmake/project.cmake",
+        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/build/cmake/project.cmake",
     }
     source = write_files("my tree", files)
     ok(build_tool("cmake"), "-GNinja", "-S", source, "-B", "out", *(f"-D{n}={v}" for n, v in defines.items()))

@@ -9,12 +9,12 @@ from pathlib import Path
 from helpers import need_linux_x64, ok
 
 from multiep.binary.ar import members
-from multiep.package.deflate import deflating
+from multiep.formats.deflate import deflating
 
 PACK = """
 import sys
 from pathlib import Path
-from multiep.package.deflate import _quickly, _thoroughly
+from multiep.formats.deflate import _quickly, _thoroughly
 data = Path("input").read_bytes()
 Path(sys.argv[1]).write_bytes(_quickly(data, False) + _thoroughly(data, True))
 """

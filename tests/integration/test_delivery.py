@@ -14,10 +14,10 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from helpers import FORMAT_NAMED, found, need_linux_x64, ok, replace_writer, snapshot
 
-from multiep.model.manifest import Manifest, VendorManifest, encode_manifest, read_manifest
+from multiep.core.files import sha256_of
+from multiep.core.manifest import Manifest, VendorManifest, encode_manifest, read_manifest
+from multiep.core.unpack import unpack
 from multiep.pipeline.members import Member
-from multiep.util.files import sha256_of
-from multiep.util.unpack import unpack
 
 KINDS = [name for name, kind in FORMAT_NAMED.items() if not kind.needs_binding]  # only `build` makes a core's wheel
 ALL = ",".join(KINDS)

@@ -11,12 +11,11 @@ from helpers import ROOT, as_toml, compile_library, found, snapshot, write_ort_p
 from onnx import TensorProto, helper, save
 
 from multiep import api
-from multiep.fit.prune import plan_pruning
-from multiep.util.files import sha256_of
-from multiep.util.unpack import unpack
-from multiep.workload.operator_table import read_operator_table
-from multiep.workload.operators import Operator
-from multiep.workload.reader import read_workload
+from multiep.core.files import sha256_of
+from multiep.core.model_reader import read_workload
+from multiep.core.unpack import unpack
+from multiep.core.workload import Operator, read_operator_table
+from multiep.steps.gpu_code import plan_pruning
 
 TABLE = ROOT / "src/multiep/nvidia/cuda_operators.toml"
 PACKAGE = ("package", "--skip-smoke", "lib", "--target", "linux-x64-cuda", "--out", "out", "--json")

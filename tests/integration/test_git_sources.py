@@ -3,11 +3,10 @@ import socket
 import pytest
 from helpers import closed_address, commit_all, git, need, snapshot, write_files
 
-from multiep.acquire.cache import Cache
-from multiep.acquire.gitsource import REPOSITORY_VARIABLES, check_out, describe_checkout, git_in
-from multiep.plan.sources import GitTree
-from multiep.util.errors import ToolError
-from multiep.util.paths import cache_root
+from multiep.core.errors import ToolError
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
+from multiep.pins.git import REPOSITORY_VARIABLES, GitTree, check_out, describe_checkout, git_in
 
 
 class Upstream:

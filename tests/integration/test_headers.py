@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from helpers import as_toml, write_files, zipped
 
-from multiep.acquire.cache import Cache
-from multiep.model.manifest import Provenance, Release
-from multiep.model.target import parse_target
+from multiep.core.manifest import Provenance, Release
+from multiep.core.target import parse_target
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
 from multiep.pipeline.payload import Payload
-from multiep.stage.sdk import add_headers
+from multiep.pipeline.staging import add_headers
 
 CORE, DML = ("onnxruntime_c_api.h", "cpu_provider_factory.h"), "dml_provider_factory.h"
 

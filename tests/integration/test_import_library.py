@@ -6,7 +6,7 @@ import pytest
 from helpers import MINGW, compile_dll, need, ok
 
 from multiep.audit.readers import read_binary
-from multiep.stage.import_library import import_library
+from multiep.pipeline.import_library import import_library
 
 FUNCTIONS = ["a", "OrtGetApiBase", "eight888", "with_a_name_of_odd_length"]
 DLLS = ["onnxruntime.dll", "a.dll", "a_name_too_long_for_the_header.dll"]

@@ -21,10 +21,10 @@ from helpers import (
 from real_packages import dotnet_home, files, link_into
 
 from multiep import api
-from multiep.acquire.cache import Cache
+from multiep.core.paths import cache_root
+from multiep.core.unpack import unpack
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
-from multiep.util.paths import cache_root
-from multiep.util.unpack import unpack
 
 pytestmark = pytest.mark.network
 CORE, BRIDGE, CUDA = "onnxruntime.dll", "onnxruntime_providers_shared.dll", "onnxruntime_providers_cuda.dll"

@@ -14,7 +14,7 @@ from helpers import compile_library, found, need, ok
 from real_packages import files, link_into
 
 from multiep import api
-from multiep.util.unpack import limits
+from multiep.core.unpack import destination
 
 BRIDGE = "libonnxruntime_providers_shared.so"
 
@@ -102,10 +102,10 @@ def test_a_dependency_is_found_under_an_unmarked_zip_name(tmp_path, system, enco
 
 def test_archives_inside_archives_up_to_the_limit(cli, tmp_path):
     content = zipped("liba.so", compile_library(tmp_path / "liba.so", "-Wl,-z,execstack").read_bytes())
-    for _ in range(limits.DEEPEST_NESTING - 1):
+    for _ in range(destination.DEEPEST_NESTING - 1):
         content = zipped("a.aar", content)
     Path("a.zip").write_bytes(content)
-    assert found("a.zip") == [("executable-stack", "a.aar!/" * (limits.DEEPEST_NESTING - 1) + "liba.so")]
+    assert found("a.zip") == [("executable-stack", "a.aar!/" * (destination.DEEPEST_NESTING - 1) + "liba.so")]
     Path("a.zip").write_bytes(zipped("a.zip", content))
     result = cli("inspect", "a.zip")
     assert result.code == 2, result.err
@@ -121,7 +121,7 @@ def test_a_bad_archive_or_library_in_a_folder_does_not_stop_the_audit(tmp_path):
 
 def test_a_declared_size_above_the_limit_is_refused_unread(cli):
     entry = tarfile.TarInfo("a.dll")
-    entry.size = limits.MOST_BYTES + 1
+    entry.size = destination.MOST_BYTES + 1
     Path("a.tar").write_bytes(entry.tobuf())
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr("a.dll", "x")
@@ -133,7 +133,7 @@ def test_a_declared_size_above_the_limit_is_refused_unread(cli):
 
 
 def test_the_entries_of_inner_archives_count_too(cli, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_ENTRIES", 5)
+    monkeypatch.setattr(destination, "MOST_ENTRIES", 5)
     with zipfile.ZipFile("a.zip", "w") as archive:
         for index in range(3):
             archive.writestr(f"{index}.zip", zipped("a.txt", ""))
@@ -202,7 +202,7 @@ def test_a_link_out_of_an_archive_is_a_finding(tmp_path, command):
 
 
 def test_an_archive_of_data_above_the_limits_does_not_stop_a_folders_audit(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_BYTES", 5)
+    monkeypatch.setattr(destination, "MOST_BYTES", 5)
     compile_library(tmp_path / "liba.so")
     Path("images.zip").write_bytes(zipped("a.jpg", "123456"))
     assert found(tmp_path) == [("not-checked", "images.zip")]

@@ -4,12 +4,11 @@ import pytest
 from helpers import need_linux_x64, ok
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.unpacked import unpacked
-from multiep.model.target import parse_target
+from multiep.core.paths import cache_root
+from multiep.core.target import parse_target
+from multiep.pins.cache import Cache, unpacked
+from multiep.pins.published import plan_bundle
 from multiep.pins.store import PinStore
-from multiep.plan.bundle import plan_bundle
-from multiep.util.paths import cache_root
 
 
 def notes(path):

@@ -14,10 +14,10 @@ from msgspec import structs
 from plugin_helpers import variant
 
 from multiep import api
-from multiep.compile.kernels import compiled_kernels
-from multiep.model.manifest import Manifest, encode_manifest, read_manifest
-from multiep.workload.reader import read_model
-from multiep.workload.releases import limits_of
+from multiep.build.kernels import compiled_kernels
+from multiep.core.manifest import Manifest, encode_manifest, read_manifest
+from multiep.core.model_reader import read_model
+from multiep.core.workload import limits_of
 
 pytestmark = pytest.mark.network
 CPU = "CPUExecutionProvider"

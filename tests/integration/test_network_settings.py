@@ -15,10 +15,10 @@ from types import SimpleNamespace
 import pytest
 from helpers import Origin, closed_address, need, need_linux_x64, ok, write_files
 
-from multiep.acquire import condarc, gitsource, http, registries
-from multiep.acquire.cache import Cache
-from multiep.util.errors import ToolError
-from multiep.util.paths import cache_root
+from multiep.core.errors import ToolError
+from multiep.core.paths import cache_root
+from multiep.pins import condarc, git, http, registries
+from multiep.pins.cache import Cache
 
 CONTENT = b"the file"
 NOON = 1_700_000_000
@@ -140,7 +140,7 @@ def test_each_other_client_names_its_own_variable(office, monkeypatch):
     with pytest.raises(ToolError, match="set NODE_EXTRA_CA_CERTS"):
         registries.npm_versions("a")
     with pytest.raises(ToolError, match="set GIT_SSL_CAINFO"):
-        gitsource.remote_commits(f"{office.address}/a.git", ["main"], Path.cwd())
+        git.remote_commits(f"{office.address}/a.git", ["main"], Path.cwd())
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from old_glibc import ANSWER, build_sample, old_system, toolchain
 
 from multiep import api
 from multiep.audit.readers import read_binary
-from multiep.model import registry
-from multiep.model.host import detect_host
-from multiep.smoke.old_glibc import run_under_sysroot
-from multiep.util.errors import CheckError
+from multiep.core import registry
+from multiep.core.errors import CheckError
+from multiep.core.host import detect_host
+from multiep.run.old_glibc import run_under_sysroot
 
 pytestmark = pytest.mark.network
 

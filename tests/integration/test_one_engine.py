@@ -9,17 +9,16 @@ import promised
 import pytest
 from helpers import need_linux_x64, write_files
 
-from multiep import steps
-from multiep.model.manifest import FileEntry
-from multiep.model.target import parse_target
-from multiep.package import formats
-from multiep.package.archives import archives
-from multiep.package.formats.zip import compare_zip, write_zip
+from multiep import formats, steps
+from multiep.core.errors import UsageError
+from multiep.core.manifest import FileEntry
+from multiep.core.target import parse_target
+from multiep.formats.archives import archives
+from multiep.formats.zip import compare_zip, write_zip
 from multiep.pipeline.plan import PackageFormat, Step, for_each
 from multiep.pipeline.request import TargetRequest, make_request
 from multiep.release.resolve import resolve
 from multiep.release.run import run
-from multiep.util.errors import UsageError
 from multiep.workspace import Workspace
 
 BAD_REQUESTS = {

@@ -27,17 +27,17 @@ from helpers import (
 from real_packages import files, link_into, unpacked
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.tools import tool_folders
 from multiep.binary.ar import members
-from multiep.package.formats import nupkg, sevenzip
-from multiep.package.formats import zip as zip_format
-from multiep.package.formats.tar import write_tar
+from multiep.build.sdks import tool_folders
+from multiep.core.paths import cache_root
+from multiep.core.unpack import unpack
+from multiep.formats import nupkg, sevenzip
+from multiep.formats import zip as zip_format
+from multiep.formats.tar import write_tar
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
 from multiep.pipeline.members import Member
-from multiep.smoke import model
-from multiep.util.paths import cache_root
-from multiep.util.unpack import unpack
+from multiep.run import builtin_models
 
 NOTICES = "Third party software notices of Microsoft"
 ALL = "zip,tar.gz,7z,nupkg"
@@ -365,9 +365,9 @@ def test_cmake_and_pkg_config_find_a_moved_archive(cli, source, tmp_path):
     shutil.copytree(source / "include/onnxruntime/core/session", "in/include")
     ok("unzip", *cli("package", "in", "--target", "linux-x64", "--smoke", "--json").json["packages"])
     moved = Path("onnxruntime-1.26.0-linux-x64").rename(tmp_path / "moved é")
-    Path("m.onnx").write_bytes(model.DENSE.encoded())
+    Path("m.onnx").write_bytes(builtin_models.DENSE.encoded())
     Path("main.cc").write_text(PROGRAM)
-    expected = " ".join(f"{value:g}" for value in model.DENSE.expected)
+    expected = " ".join(f"{value:g}" for value in builtin_models.DENSE.expected)
 
     tools = tool_folders(api.plan("linux-x64").build, PinStore(), Cache(cache_root()))
     environment = {**os.environ, "PATH": os.pathsep.join([*map(str, tools), os.environ["PATH"]])}

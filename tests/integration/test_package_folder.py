@@ -13,7 +13,7 @@ from helpers import RUNPATH, compile_library, found, write_files
 from real_packages import files
 
 from multiep import api
-from multiep.package.output_folder import locked_folder
+from multiep.core.locks import locked_folder
 from multiep.pins.store import PinStore
 
 CORE = 'const char *release = "1.26.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'

@@ -14,11 +14,11 @@ from schemas import assert_valid
 from selector_rig import index_of
 
 from multiep import api
-from multiep.model.manifest import Source
-from multiep.model.pack_index import Base, InstalledFile
+from multiep.core.errors import UsageError
+from multiep.core.manifest import Source
+from multiep.core.pack_index import Base, InstalledFile
 from multiep.nvidia.packs import interface_features
-from multiep.steps.packs.base import require_suitable
-from multiep.util.errors import UsageError
+from multiep.steps.pack_parts import require_suitable
 
 BASE = "onnxruntime-1.26.0-linux-x64-base"
 CORE = "libonnxruntime.so.1"

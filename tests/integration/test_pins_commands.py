@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 from helpers import closed_address, commit_all, git, need, snapshot, write_ort_pin
 
-from multiep.acquire import tree_facts
-from multiep.acquire.cache import Cache
-from multiep.acquire.gitsource import check_out
+from multiep.build import tree_facts
+from multiep.core.errors import UsageError
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
+from multiep.pins.git import GitTree, check_out
 from multiep.pins.store import PinStore
-from multiep.plan.sources import GitTree
-from multiep.util.errors import UsageError
-from multiep.util.paths import cache_root
 
 # Newer than any real pin, so that the nearest one is always the test's own.
 OLD, NEW = "1.90.0", "1.91.0"

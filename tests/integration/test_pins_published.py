@@ -9,8 +9,7 @@ import pytest
 from helpers import closed_address, need, need_linux_x64, ok, snapshot, zipped
 
 from multiep.pins.store import PinStore
-from multiep.workflows.pins.remote import Origins
-from multiep.workflows.pins.served import newer_releases
+from multiep.upkeep.served import Origins, newer_releases
 
 RELEASE = "1.90.1"  # later than any real pin
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 from helpers import build_plan, build_tool, write_files
 
-from multiep.compile import progress
-from multiep.compile.time_left import TimeLeft
-from multiep.compile.upstream import run_upstream
-from multiep.model.declarations import HeavyFiles
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
+from multiep.build import progress
+from multiep.build.parallelism import Parallelism
+from multiep.build.progress import TimeLeft
+from multiep.build.upstream import run_upstream
+from multiep.core import console
+from multiep.core.build_options import BuildOptions
+from multiep.core.declarations import HeavyFiles
+from multiep.core.host import Host
+from multiep.core.target import parse_target
 from multiep.pins.store import PinStore
-from multiep.plan.parallelism import Parallelism
-from multiep.util import console
 
 BUILD = 'import subprocess, sys\nsubprocess.run(["ninja", "-j1", "-C", sys.argv[2] + "/Release"], check=True)'
 # As nvcc does, it leaves the work to a child that names a temporary file. That one ends when it has been reported.

@@ -13,10 +13,10 @@ from gpu_code import checksum, container, source_with
 from helpers import compile_dll, compile_library, need_linux_x64, ok
 from real_packages import files
 
-from multiep.fit.prune import plan_pruning
-from multiep.stage.runpath import set_runpath
-from multiep.util.errors import UsageError
-from multiep.util.files import sha256_of
+from multiep.core.errors import UsageError
+from multiep.core.files import sha256_of
+from multiep.steps.gpu_code import plan_pruning
+from multiep.steps.runpath import set_runpath
 
 WHOLE = ["sm_75 sm_80 sm_86 sm_90a compute_90", "sm_80 sm_120a", "sm_90a", "compute_61 compute_75 compute_90"]
 FOR_86 = checksum(map(container, ["sm_86", "sm_80", "", "compute_75"]))

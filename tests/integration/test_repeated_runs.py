@@ -13,7 +13,7 @@ import pytest
 from gpu_code import PROVIDER, cuda_folder
 from helpers import ROOT, compile_library, need, need_linux_x64, ok, rewrite, snapshot
 
-from multiep.util.files import sha256_of
+from multiep.core.files import sha256_of
 
 BUNDLE = "bundle linux-x64-openvino --ort published --skip-smoke --offline"
 BUILD = "build linux-x64 --skip-smoke --sdk ccache=fetch --parallel 1 --ort archive --offline"

@@ -10,13 +10,13 @@ from helpers import as_toml, closed_address, need, need_linux_x64, write_files, 
 from real_packages import CACHE
 
 from multiep import api
-from multiep.acquire import mirror
-from multiep.acquire.cache import Cache
-from multiep.acquire.sdk_download import DownloadableSdk, download_sdk
-from multiep.acquire.source import source_ready
+from multiep.build import checkout
+from multiep.build.checkout import source_ready
+from multiep.core.errors import ToolError
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
+from multiep.pins.sdk_download import DownloadableSdk, download_sdk
 from multiep.pins.store import PinStore
-from multiep.util.errors import ToolError
-from multiep.util.paths import cache_root
 
 
 def fetched(text, cuda=None):
@@ -73,17 +73,17 @@ def row(origin, name, content, served=None):
 def test_the_mirror_then_serves_an_offline_machine(origin):
     rows = [row(origin, "a", b"one")]
     with pytest.raises(ToolError, match="The mirror lacks"):
-        mirror.fill(Path("tree"), rows, Cache(cache_root(), offline=True))
-    mirror.fill(cache_root() / "mirror", rows, Cache(cache_root()))
+        checkout.fill(Path("tree"), rows, Cache(cache_root(), offline=True))
+    checkout.fill(cache_root() / "mirror", rows, Cache(cache_root()))
     origin.files.clear()
-    mirror.fill(Path("tree"), rows, Cache(cache_root(), offline=True))
+    checkout.fill(Path("tree"), rows, Cache(cache_root(), offline=True))
     assert [each.read_bytes() for each in Path("tree").rglob("a.zip")] == [b"one"]
 
 
 def test_every_changed_archive_is_named_and_none_is_kept(origin):
     rows = [row(origin, "a", b"one", b"other"), row(origin, "b", b"two"), row(origin, "c", b"three", b"other")]
     with pytest.raises(ToolError, match=r"(?s)- a: .*- c: .*overrides"):
-        mirror.fill(Path("tree"), rows, Cache(cache_root()))
+        checkout.fill(Path("tree"), rows, Cache(cache_root()))
     assert [each.name for each in cache_root().rglob("*.zip")] == ["b.zip"]
 
 
@@ -91,7 +91,7 @@ def test_only_the_rows_that_a_target_needs_are_taken():
     requested = {name for part in api.plan("win-x64-cuda-dml").build.parts for name in part.archives}
     rows = ("onnx", "cutlass", "directx_headers", "microsoft_wil", "a_new_one", "dawn", "coremltools", "protoc_win64")
     rows += ("cpp_client_telemetry", "curl", "mbedtls")
-    assert tuple(name for name in rows if mirror.is_needed(name, requested)) == rows[:5]
+    assert tuple(name for name in rows if checkout.is_needed(name, requested)) == rows[:5]
 
 
 def test_a_pins_patches_and_overrides(origin):

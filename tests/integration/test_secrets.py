@@ -8,9 +8,9 @@ import pytest
 from helpers import as_toml, closed_address, compile_library, write_ort_pin, zipped
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.model.pins import Download
-from multiep.util.paths import cache_root
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.pins.cache import Cache
 
 CORE = 'const char *release = "1.25.7"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 

@@ -19,7 +19,7 @@ from selector_rig import (
 
 from multiep.nvidia.machine import Machine
 from multiep.pins.store import PinStore
-from multiep.workflows.stack import Question, choose_stack
+from multiep.vendor.stack import Question, choose_stack
 
 pytestmark = pytest.mark.network  # for .NET, and for Wine's lasting prefix
 LANGUAGES = ["c-linux", "c-wine", "csharp"]

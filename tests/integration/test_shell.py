@@ -4,7 +4,7 @@ import sys
 import pytest
 from helpers import need, ok
 
-from multiep.util.shell import command_line, quoted
+from multiep.core.safe_text import command_line, quoted
 
 LETTERS = "ab =-;&|<>()[]{}*?#~^,@!$`%\"'\\é\u201c"
 

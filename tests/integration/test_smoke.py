@@ -5,13 +5,13 @@ from helpers import compile_dll, compile_library, glibc_loads, need_linux_x64
 from real_packages import files, link_into
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.model import registry
+from multiep.core import registry
+from multiep.core.paths import cache_root
+from multiep.core.unpack import unpack
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
-from multiep.smoke import providers, session, trial
-from multiep.smoke.attempt import Attempt
-from multiep.util.paths import cache_root
-from multiep.util.unpack import unpack
+from multiep.run import ortapi, smoke
+from multiep.run.attempt import Attempt
 
 OPENVINO = ("linux-x64-openvino", "1.24.1")
 
@@ -39,7 +39,7 @@ def test_a_real_core_runs_the_model_from_its_zip(cli, bundled):
 def test_wrong_numbers_fail(cli, bundled, monkeypatch):
     need_linux_x64()
     folder = bundled("linux-x64")
-    monkeypatch.setattr(session, "INPUT", [[value + 1 for value in row] for row in session.INPUT])
+    monkeypatch.setattr(ortapi, "INPUT", [[value + 1 for value in row] for row in ortapi.INPUT])
     result = cli("smoke", folder)
     assert result.code == 1
     assert "wrong numbers" in result.out
@@ -164,7 +164,7 @@ def test_what_cudas_errors_prove(tmp_path, monkeypatch, beside, error, state):
     compile_library(tmp_path / "libonnxruntime.so", code="".join(f"void {name}(void) {{}}" for name in exports))
     for name in ("cuda", *beside):
         compile_library(tmp_path / f"libonnxruntime_providers_{name}.so")
-    monkeypatch.setattr(trial, "attempt_provider", lambda *arguments: Attempt("adding the provider", error=error))
+    monkeypatch.setattr(smoke, "attempt_provider", lambda *arguments: Attempt("adding the provider", error=error))
     assert states(api.smoke(tmp_path, eps=["cuda"])) == {"cuda": state}
 
 
@@ -184,8 +184,7 @@ def test_a_missing_driver_excuses_no_other_crash(tmp_path, monkeypatch, version,
         made.append(arguments)
         return Attempt("adding the provider", version, crash="crashed")
 
-    for module in (trial, providers):
-        monkeypatch.setattr(module, "attempt_provider", crash)
+    monkeypatch.setattr("multiep.run.smoke.attempt_provider", crash)
     assert states(api.smoke(core, eps=["cuda"])) == {"cuda": "failed"}
     assert len(made) == tries
 

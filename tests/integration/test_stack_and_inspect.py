@@ -8,8 +8,8 @@ from helpers import RUNPATH, compile_library
 from real_packages import unpacked
 
 from multiep import api
+from multiep.core.versions import leading, major
 from multiep.pins.store import STACK, PinStore
-from multiep.util.versions import leading, major
 
 LIBRARIES = {"cuda": "libcudart.so", "cudnn": "libcudnn.so", "tensorrt": "libnvinfer.so"}
 GPUS = [30, 35, 50, 52, 61, 70, 75, 80, 86, 87, 89, 90, 100, 103, 120, 121, 130]

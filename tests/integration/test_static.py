@@ -11,10 +11,9 @@ from helpers import ROOT, build_tool, found, need, need_linux_x64, ok, run, writ
 
 from multiep import api
 from multiep.audit.readers import read_binary
-from multiep.compile.link_line import LinkLine, read_link_line
-from multiep.compile.static import merge
-from multiep.model import registry
-from multiep.util.errors import ToolError
+from multiep.build.static import LinkLine, merge, read_link_line
+from multiep.core import registry
+from multiep.core.errors import ToolError
 
 pytestmark = pytest.mark.network  # for the pinned CMake
 
@@ -204,7 +203,7 @@ def cross_compiled(platform, defines, system):
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_MAKE_PROGRAM": build_tool("ninja"),
         "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
-        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/compile/cmake/project.cmake",
+        "CMAKE_PROJECT_onnxruntime_INCLUDE": ROOT / "src/multiep/build/cmake/project.cmake",
         "MULTIEP_STATIC": "ON",
     }
     ok(cmake, "-GNinja", "-S", project("ort", system), "-B", "my build", *(f"-D{n}={v}" for n, v in defines.items()))

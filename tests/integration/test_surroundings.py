@@ -11,11 +11,11 @@ from helpers import build_tool, compile_library, need, ok, patch_bytes, write_fi
 from unprivileged import multiep, python
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.smoke.tensors import read_npy
-from multiep.util.errors import UsageError
-from multiep.util.paths import cache_root
-from multiep.util.scratch import scratch_folder
+from multiep.core.errors import UsageError
+from multiep.core.locks import scratch_folder
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache
+from multiep.run.tensors import read_npy
 
 CORE = 'const char *release = "1.99.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 NAME = "onnxruntime-1.99.0-linux-x64.zip"

@@ -11,10 +11,9 @@ from schemas import assert_valid_output
 from unprivileged import multiep, python
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.unpacked import unpacked
-from multiep.util.errors import UsageError
-from multiep.util.paths import cache_root
+from multiep.core.errors import UsageError
+from multiep.core.paths import cache_root
+from multiep.pins.cache import Cache, unpacked
 
 CORE = 'const char *release = "1.99.0"; void OrtGetApiBase() {} void OrtSessionOptionsAppendExecutionProvider_CPU() {}'
 TEXTS = {"LICENSE": "MIT License, Microsoft", "ThirdPartyNotices.txt": "Third party software notices of Microsoft"}

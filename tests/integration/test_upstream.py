@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import build_tool, need_linux_x64, ok
 
-from multiep.acquire import mirror
-from multiep.acquire.cache import Cache
-from multiep.acquire.tree_facts import dependencies
-from multiep.model import registry
+from multiep.build import checkout
+from multiep.build.tree_facts import dependencies
+from multiep.core import registry
+from multiep.pins.cache import Cache
 
 pytestmark = pytest.mark.network
 
@@ -49,7 +49,7 @@ def test_upstreams_cmake_takes_what_the_mirror_holds(source, tmp_path):
     kept = cache.root / "mirror" / rows[0].url.removeprefix("https://")
     kept.parent.mkdir(parents=True)
     kept.write_bytes(content)
-    mirror.fill(tmp_path / "mirror", [(rows[0].name, rows[0].url, hashlib.sha1(content).hexdigest())], cache)
+    checkout.fill(tmp_path / "mirror", [(rows[0].name, rows[0].url, hashlib.sha1(content).hexdigest())], cache)
     lines = (source / "cmake/external/onnxruntime_external_deps.cmake").read_text()
     reading = lines[lines.index("file(STRINGS deps.txt") : lines.index("endforeach()")]
     shown = "".join(f'message(STATUS "${{DEP_URL_{row.name}}}")\n' for row in rows)

@@ -8,10 +8,9 @@ import pytest
 from helpers import ROOT, build_plan, ok, write_files
 
 from multiep import api
-from multiep.acquire.tree_facts import accepted_flags
-from multiep.model.declarations import InstalledSdk
-from multiep.model.host import Host, Toolset, VisualStudio
-from multiep.model.target import Target, parse_target, sample_targets
+from multiep.build.tree_facts import accepted_flags
+from multiep.core.host import Host, InstalledSdk, Toolset, VisualStudio
+from multiep.core.target import make_target, parse_target, sample_targets
 from multiep.pins.store import PinStore
 
 pytestmark = pytest.mark.network
@@ -99,7 +98,7 @@ def expected_for_platform(plan, home):
 
 
 def test_every_platform_and_ep(run_as):
-    seen, targets = set(), {Target.of(target.platform, set(target.eps) & set(EPS)) for target in sample_targets()}
+    seen, targets = set(), {make_target(target.platform, set(target.eps) & set(EPS)) for target in sample_targets()}
     for plan, defines, words, compile_ in run_as((target, host, {}) for target in targets for host in HOSTS):
         own, generator = expected_for_platform(plan, run_as.home)
         common = {

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, compile_dll, compile_library, found, snapshot
 
-from multiep.util.paths import cache_root
+from multiep.core.paths import cache_root
 
 COMMIT = "a" * 40
 CUDA = ["cudart64_12.dll", "cublas64_12.dll", "cublasLt64_12.dll", "cufft64_11.dll", "curand64_10.dll"]

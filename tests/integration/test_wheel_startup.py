@@ -7,9 +7,9 @@ import pytest
 from helpers import compile_library, ok, write_files
 from packaging.requirements import Requirement
 
-from multiep.model.target import parse_target
-from multiep.package.archives import TEMPLATES
-from multiep.package.wheel.extras import requirements_of, vendor_wheels
+from multiep.core.target import parse_target
+from multiep.formats.archives import TEMPLATES
+from multiep.formats.wheel_metadata import requirements_of, vendor_wheels
 from multiep.pins.store import PinStore
 
 

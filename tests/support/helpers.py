@@ -16,18 +16,17 @@ from pathlib import Path
 import pytest
 from real_packages import CACHE
 
-from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.origins import debian_mirrors
-from multiep.acquire.tools import tool_folders
-from multiep.compile.resolve import FEATURES
-from multiep.model.host import detect_host
-from multiep.model.pins import Download
-from multiep.model.target import parse_target
-from multiep.package import formats
+from multiep import api, formats
+from multiep.build.command import BuildSpec, plan_build
+from multiep.build.resolve import FEATURES
+from multiep.build.sdks import tool_folders
+from multiep.core.host import detect_host
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.core.target import parse_target
+from multiep.pins.cache import Cache
+from multiep.pins.registries import debian_mirrors
 from multiep.pins.store import PinStore
-from multiep.plan.build import BuildSpec, plan_build
-from multiep.util.paths import cache_root
 
 ROOT = Path(__file__).parents[2]
 # Real packages are large, so they stay in the user's own cache between runs.

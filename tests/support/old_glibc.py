@@ -5,15 +5,14 @@ from pathlib import Path
 from helpers import ok
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.sdk_download import download_sdk
-from multiep.acquire.sdks import downloadable
-from multiep.acquire.unpacked import unpacked
-from multiep.model.options.build import BuildOptions
-from multiep.model.pins import Download
+from multiep.build.sdks import downloadable
+from multiep.core.build_options import BuildOptions
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.pins.cache import Cache, unpacked
+from multiep.pins.sdk_download import download_sdk
 from multiep.pins.store import PinStore
-from multiep.smoke.old_glibc import loader_command
-from multiep.util.paths import cache_root
+from multiep.run.old_glibc import loader_command
 
 # The libstdc++ of GCC 7 and of GCC 4.8, which have exactly what manylinux allows at these floors.
 _OLD_LIBSTDCXX = {

@@ -9,9 +9,9 @@ from helpers import RUNPATH, need_linux_x64, ok
 from real_packages import CACHE
 
 from multiep import api
-from multiep.acquire.cache import Cache
-from multiep.acquire.headers import header_folder
-from multiep.model.host import detect_host
+from multiep.core.host import detect_host
+from multiep.pins.cache import Cache
+from multiep.pins.headers import header_folder
 from multiep.pins.store import PinStore
 
 FLOAT, INT64 = 1, 7

@@ -10,16 +10,16 @@ from pathlib import Path
 from helpers import MINGW, ROOT, compile_dll, compile_library, need_linux_x64, ok, write_files
 from real_packages import dotnet_home
 
-from multiep.model import registry
-from multiep.model.host import detect_host
-from multiep.model.pack_index import Base, InstalledFile, Pack, PackageFile, PackIndex
+from multiep.core import registry
+from multiep.core.host import detect_host
+from multiep.core.pack_index import Base, InstalledFile, Pack, PackageFile, PackIndex
+from multiep.core.versions import numbers
 from multiep.nvidia import support
 from multiep.nvidia.gpus import coverage
 from multiep.nvidia.packs import PackedProvider, served_gpus, well_known_gpus
 from multiep.nvidia.selector import selector_files
 from multiep.pins.store import PinStore
-from multiep.smoke.runners import runner_for
-from multiep.util.versions import numbers
+from multiep.run.runners import runner_for
 
 SOURCES = Path(__file__).with_name("selector")
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror")

@@ -10,8 +10,8 @@ from pathlib import Path
 from helpers import MINGW, ROOT, compile_dll, git, need_linux_x64, run
 from real_packages import conda_tools
 
-from multiep.acquire.registries import _pip_settings
-from multiep.util.process import lines_of, running
+from multiep.core.process import lines_of, running
+from multiep.pins.registries import _pip_settings
 
 # Rust's programs need this function, which Wine 8 lacks.
 RANDOM = """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from multiep.model.host import Host
+from multiep.core.host import Host
 from multiep.workspace import Workspace
 
 

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 import pytest
 from helpers import ROOT
 
-from multiep.acquire import origins
-from multiep.acquire.cache import Cache
-from multiep.model.pins import Download
-from multiep.util.files import atomic, walk_files
-from multiep.util.locks import lock_file, locked, stamp_of
-from multiep.util.paths import cache_root
-from multiep.workflows.cache import prune
+from multiep.core.files import atomic, walk_files
+from multiep.core.locks import lock_file, locked, stamp_of
+from multiep.core.paths import cache_root
+from multiep.core.pins import Download
+from multiep.pins import registries
+from multiep.pins.cache import Cache
+from multiep.upkeep import cache as prune
 
 HOLDER = """
 import sys, contextlib, pathlib
-from multiep.util.locks import locked
+from multiep.core.locks import locked
 with contextlib.ExitStack() as held:
     held.enter_context(locked(pathlib.Path(sys.argv[1])))
     if sys.argv[2] == "released":
@@ -136,10 +136,10 @@ def test_a_download_goes_with_its_leftovers(cli):
 def test_what_a_killed_pip_left_goes_also_where_no_lock_file_stays(cli, monkeypatch):
     def killed(command, folder):
         put(folder / "half.whl")
-        monkeypatch.setattr(origins, "remove", lambda path: None)
+        monkeypatch.setattr(registries, "remove", lambda path: None)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(origins, "_run_client", killed)
+    monkeypatch.setattr(registries, "_run_client", killed)
     cache = Cache(cache_root())
     download = Download(origin="pypi", location="a-1-py3-none-any.whl", hash="computed", sha256="0" * 64)
     with pytest.raises(KeyboardInterrupt):

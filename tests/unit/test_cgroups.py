@@ -3,7 +3,7 @@ import math
 import pytest
 from helpers import write_files
 
-from multiep.util.cgroups import container_cpus, container_memory
+from multiep.core.host import container_cpus, container_memory
 
 SECOND = {"own": "0::/a/b", "a/memory.max": "900", "a/memory.stat": "anon 200\nfile 600", "a/b/memory.max": "max"}
 FIRST = {"own": "3:cpu,cpuacct:/a\n2:memory:/a", "memory/a/memory.limit_in_bytes": "900", "cpu/cpu.cfs_period_us": "10"}

@@ -9,8 +9,8 @@ from promised import keywords
 from multiep import api
 from multiep.cli.commands import COMMANDS, Group
 from multiep.cli.parser import parse
-from multiep.model.options.flag import flags_of
-from multiep.model.settings import load_settings
+from multiep.core.flags import flags_of
+from multiep.core.settings import load_settings
 
 LEAVES = {
     f"{name} {action}".strip(): leaf

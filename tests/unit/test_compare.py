@@ -6,8 +6,8 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from multiep.smoke.compare import Expected, compare_output
-from multiep.smoke.tensors import dtype_of
+from multiep.run.compare import Expected, compare_output
+from multiep.run.tensors import dtype_of
 
 f32 = np.float32
 

@@ -5,14 +5,13 @@ from pathlib import Path
 import pytest
 from helpers import build_plan, write_files
 
-from multiep.acquire.sdk_download import copy_flat
-from multiep.acquire.sdks import look_in
-from multiep.model import registry
-from multiep.model.declarations import InstalledSdk, RetryState
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
+from multiep.core import registry
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host, InstalledSdk, RetryState
+from multiep.core.target import parse_target
+from multiep.pins.sdk_download import copy_flat
 from multiep.pins.store import PinStore
+from multiep.toolchain.installed import look_in
 
 WINDOWS = Host(os="windows", sdks={"sccache": InstalledSdk("C:/tools")})
 LAUNCHER = "CMAKE_CUDA_COMPILER_LAUNCHER"

@@ -8,11 +8,11 @@ from declaring import ACME, ACME_RTX, declaration
 from helpers import build_plan, toolkit, write_files
 
 from multiep import declare
-from multiep.model import registry
-from multiep.model.checked import checked
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
+from multiep.core import registry
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host
+from multiep.core.registry import checked
+from multiep.core.target import parse_target
 from multiep.pins.store import PinStore
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import need_linux_x64, toolkit, write_files
 
 from multiep import api
-from multiep.util.paths import cache_root
+from multiep.core.paths import cache_root
 
 
 @pytest.fixture(autouse=True)
@@ -51,14 +51,14 @@ def problems(cli, *words):
 def test_another_major_version_is_used_only_on_purpose(cli, monkeypatch):
     need_linux_x64("c++", "git", "patch")
     newer = toolkit("newer", 13000)
-    monkeypatch.setattr("multiep.acquire.sdks.places_of", lambda sdk, pinned: [newer])
+    monkeypatch.setattr("multiep.build.sdks.places_of", lambda sdk, pinned: [newer])
     accepting = ("linux-x64-cuda", "--accept-license", "nvidia")
     assert problems(cli, *accepting) == [("note", "fetch"), ("note", "fetch")]
     assert problems(cli, *accepting, "--sdk", f"cuda={newer}") == [("warning", "sdk-version"), ("note", "fetch")]
 
 
 def test_nvidias_terms_are_accepted_before_anything_is_fetched(cli, monkeypatch):
-    monkeypatch.setattr("multiep.acquire.sdks.places_of", lambda sdk, pinned: [])
+    monkeypatch.setattr("multiep.build.sdks.places_of", lambda sdk, pinned: [])
     result = cli("build", "linux-x64-cuda-tensorrt")
     assert result.code == 3
     assert result.err.count("--accept-license nvidia") == 2
@@ -79,11 +79,11 @@ def test_a_toolkit_without_a_component_serves_only_the_minimal_provider(cli):
 
 def test_nvccs_own_header_decides_which_gcc_it_gets(cli, monkeypatch):
     need_linux_x64("c++", "git", "patch")
-    monkeypatch.setattr("multiep.toolchain.gcc.identify", lambda program: ("gcc", 14))
+    monkeypatch.setattr("multiep.toolchain.linux.identify", lambda program: ("gcc", 14))
     words = ("linux-x64-cuda", "--sdk", f"cuda={toolkit('old', 12080, gcc=12)}", "--accept-license", "nvidia", "--json")
-    monkeypatch.setattr("multiep.toolchain.gcc.versioned_gccs", lambda: (14,))
+    monkeypatch.setattr("multiep.toolchain.linux.versioned_gccs", lambda: (14,))
     assert cli("doctor", *words).json["problems"][0]["command"][-4:] == ["apt-get", "install", "--yes", "g++-12"]
-    monkeypatch.setattr("multiep.toolchain.gcc.versioned_gccs", lambda: (11, 12, 14))
+    monkeypatch.setattr("multiep.toolchain.linux.versioned_gccs", lambda: (11, 12, 14))
     assert "CMAKE_CUDA_HOST_COMPILER=g++-12" in cli("plan", *words[:3], "--json").json["command"]
 
 

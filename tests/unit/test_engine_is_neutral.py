@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import multiep
-from multiep.model import registry
+from multiep.core import registry
 
 PACKAGE = Path(multiep.__file__).parent
 # The CPU's EP is in every core, and its name is also a kind of device.

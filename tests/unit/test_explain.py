@@ -13,9 +13,9 @@ from helpers import ROOT, run, write_files
 
 from multiep import api
 from multiep.audit.findings import SEVERITIES
+from multiep.core.errors import UsageError
 from multiep.explain import logtext
 from multiep.explain.signatures import signatures
-from multiep.util.errors import UsageError
 
 _, *_SECTIONS = re.split(r"^== (.+)\n", Path(__file__).with_name("explain_samples.txt").read_text("utf-8"), flags=re.M)
 SAMPLES = [

@@ -8,22 +8,21 @@ from pathlib import Path
 import pytest
 from helpers import build_plan, need_linux_x64, run, toolkit, write_files
 
-from multiep.acquire.cache import Cache
-from multiep.acquire.sdk_download import DownloadableSdk
-from multiep.acquire.sdks import look_in
-from multiep.compile.build_state import load_state, save_state
-from multiep.compile.doctor import diagnose
-from multiep.compile.probe import probed
-from multiep.compile.run import sdk_libraries
-from multiep.compile.upstream import _environment
-from multiep.model.declarations import InstalledSdk, RetryState
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
+from multiep.build.doctor import diagnose
+from multiep.build.probe import probed
+from multiep.build.report import ShownPlan
+from multiep.build.run import sdk_libraries
+from multiep.build.state import load_state, save_state
+from multiep.build.upstream import _environment
+from multiep.core import files, paths
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host, InstalledSdk, RetryState
+from multiep.core.target import parse_target
 from multiep.nvidia.sdks import CUDA_TOOLKIT
+from multiep.pins.cache import Cache
+from multiep.pins.sdk_download import DownloadableSdk
 from multiep.pins.store import PinStore
-from multiep.plan.views import ShownPlan
-from multiep.util import files, paths
+from multiep.toolchain.installed import look_in
 
 LINUX, WINDOWS = Host(os="linux"), Host(os="windows")
 STORE = r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.12_3.12.2800.0_x64__qbz5n2kfra8p0"

@@ -7,12 +7,10 @@ from pathlib import Path
 import pytest
 from helpers import build_plan, need_linux_x64, write_files
 
-from multiep.model.binding import Interpreter
-from multiep.model.declarations import InstalledSdk
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
-from multiep.package.wheel.extras import requirements_of, vendor_wheels
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host, InstalledSdk, Interpreter
+from multiep.core.target import parse_target
+from multiep.formats.wheel_metadata import requirements_of, vendor_wheels
 from multiep.pins.store import PinStore
 from multiep.toolchain.sysroot import COMPILERS, SYSROOTS
 

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 from helpers import write_files, write_ort_pin
 
-from multiep.model.options.vendor import VendorOptions
-from multiep.model.target import parse_target
+from multiep.core.options import VendorOptions
+from multiep.core.target import parse_target
+from multiep.core.versions import is_older
 from multiep.pins.store import PinStore
-from multiep.plan.versions import for_target
-from multiep.util.versions import is_older
-from multiep.workflows.pins.folder import write_pin
+from multiep.pins.versions import for_target
+from multiep.upkeep.folder import write_pin
 from multiep.workspace import Workspace
 
 TABLE = {"schema": 1, "version": "1.90.0", "source": {"kind": "git", "repo": "a", "tag": "b", "commit": "none"}}

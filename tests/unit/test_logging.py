@@ -10,10 +10,10 @@ import pytest
 from helpers import ROOT, run
 
 from multiep import api
-from multiep.util import console
+from multiep.core import console
 
 WARNS = ["plan", "osx-arm64" if sys.platform != "darwin" else "win-x64", "--source", "tree"]
-SAYS_ALL = "from multiep.util import console; console.debug('a'); console.step('b 5%'); console.warn('c')"
+SAYS_ALL = "from multiep.core import console; console.debug('a'); console.step('b 5%'); console.warn('c')"
 HEAVY = {"cyclonedx", "elftools", "git", "macholib", "numpy", "onnx", "pefile", "py7zr", "rattler", "requests", "rich"}
 
 

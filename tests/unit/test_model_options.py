@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from model_helpers import convolutional, transformer, write_onnx
 
-from multiep.model.options.models import ModelOptions
-from multiep.plan.kernels import SMOKE_MODELS
-from multiep.smoke.inputs import make_inputs
-from multiep.smoke.model import DENSE, MUL
-from multiep.workload.operators import Input
-from multiep.workload.reader import read_workload
+from multiep.build.kernels import SMOKE_MODELS
+from multiep.core.model_reader import read_workload
+from multiep.core.options import ModelOptions
+from multiep.core.workload import Input
+from multiep.run.builtin_models import DENSE, MUL
+from multiep.run.inputs import make_inputs
 
 FLOAT, INT64, BOOL = 1, 7, 9
 

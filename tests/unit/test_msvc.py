@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 from helpers import build_plan
 
-from multiep.model.declarations import InstalledSdk
-from multiep.model.host import Host, Toolset, VisualStudio
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host, InstalledSdk, Toolset, VisualStudio
+from multiep.core.target import parse_target
 from multiep.pins.store import PinStore
 
 X64, ACROSS = (("x64", "x64"),), (("x64", "x64"), ("x64", "arm64"))

@@ -3,12 +3,11 @@ from pathlib import Path
 import pytest
 from helpers import build_plan, write_files, write_ort_pin
 
-from multiep.model.declarations import InstalledSdk, RetryState
-from multiep.model.host import Host
-from multiep.model.options.build import BuildOptions
-from multiep.model.target import parse_target, sample_targets
+from multiep.build.report import ShownPlan
+from multiep.core.build_options import BuildOptions
+from multiep.core.host import Host, InstalledSdk, RetryState
+from multiep.core.target import parse_target, sample_targets
 from multiep.pins.store import PinStore
-from multiep.plan.views import ShownPlan
 
 LINUX, WINDOWS, MAC = Host(os="linux"), Host(os="windows"), Host(os="macos", arch="arm64")
 

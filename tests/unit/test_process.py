@@ -2,7 +2,7 @@ import sys
 
 import psutil
 
-from multiep.util.process import lines_of, running
+from multiep.core.process import lines_of, running
 
 
 def test_output_ends_with_the_child_though_a_server_that_it_started_keeps_the_pipe():

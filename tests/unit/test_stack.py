@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, write_files
 
+from multiep.core.errors import UsageError
+from multiep.core.paths import cache_root
+from multiep.core.versions import is_older
 from multiep.nvidia import support
-from multiep.nvidia.gpus import parse_gpus
+from multiep.nvidia.machine import parse_gpus
 from multiep.pins.store import STACK, PinStore
-from multiep.util.errors import UsageError
-from multiep.util.paths import cache_root
-from multiep.util.versions import is_older
 
 
 @pytest.mark.parametrize(

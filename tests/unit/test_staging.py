@@ -2,15 +2,15 @@ from pathlib import Path
 
 import pytest
 
-from multiep.compile.provenance import without_paths
-from multiep.model.declarations import ArtifactRule
-from multiep.model.layout import Layout
-from multiep.model.manifest import Provenance
-from multiep.model.target import parse_target
-from multiep.stage import publish
-from multiep.stage.collect import stage_artifacts
-from multiep.util.errors import UsageError
-from multiep.util.files import walk_files
+from multiep.build.provenance import without_paths
+from multiep.core.declarations import ArtifactRule
+from multiep.core.errors import UsageError
+from multiep.core.files import walk_files
+from multiep.core.layout import Layout
+from multiep.core.manifest import Provenance
+from multiep.core.target import parse_target
+from multiep.pipeline import output_folder
+from multiep.pipeline.staging import stage_artifacts
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def put(path, text="text"):
 
 
 def deliver(final, name):
-    with publish.fresh_output(final.root) as fresh:
+    with output_folder.fresh_output(final.root) as fresh:
         put(Layout(fresh, final.target).native / name)
 
 
@@ -80,7 +80,7 @@ def test_a_run_killed_in_its_swap_is_mended_by_the_next(final):
 def test_a_file_in_the_way_is_refused(final, obstacle):
     put(Path(obstacle))
     with pytest.raises(UsageError, match="--out"):
-        publish.check_destination(final.root)
+        output_folder.check_destination(final.root)
 
 
 def test_a_rule_for_a_folder_takes_all_below_it(final, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 from helpers import write_files
 
 from multiep import api
-from multiep.compile.link_line import read_link_line
-from multiep.model import registry
-from multiep.model.target import sample_targets
+from multiep.build.static import read_link_line
+from multiep.core import registry
+from multiep.core.target import sample_targets
 
 
 @pytest.mark.parametrize("target", sample_targets(), ids=lambda target: target.name)

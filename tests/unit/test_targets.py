@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from multiep.model.target import parse_target, sample_targets
-from multiep.util.errors import UsageError
+from multiep.core.errors import UsageError
+from multiep.core.target import parse_target, sample_targets
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import numpy as np
 import onnx.reference
 import pytest
 
-from multiep.smoke.model import DENSE, INPUT, MUL
-from multiep.smoke.tensors import read_npy
-from multiep.util.errors import UsageError
+from multiep.core.errors import UsageError
+from multiep.run.builtin_models import DENSE, INPUT, MUL
+from multiep.run.tensors import read_npy
 
 
 @pytest.mark.parametrize("model", [DENSE, MUL])

@@ -6,8 +6,8 @@ from pathlib import Path
 import py7zr
 import pytest
 
-from multiep.util.errors import UsageError
-from multiep.util.unpack import unpack
+from multiep.core.errors import UsageError
+from multiep.core.unpack import unpack
 
 
 def tar_of(path, *entries):

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from multiep.util import paths
-from multiep.util.disk import require_space
-from multiep.util.errors import ToolError
-from multiep.util.passwords import without_password
-from multiep.util.versions import leading, major, minor, natural_order
+from multiep.core import paths
+from multiep.core.disk import require_space
+from multiep.core.errors import ToolError
+from multiep.core.safe_text import without_password
+from multiep.core.versions import leading, major, minor, natural_order
 
 
 @pytest.mark.parametrize("password", ["secret", "p@ssw0rd", "@@a@", "a:b", "a/b", "a#b", "a?b", "a[b", "%40", "é"])
@@ -82,4 +82,4 @@ def test_every_rename_waits_for_the_virus_scanner():
         for file in paths.PACKAGE.rglob("*.py")
         if any(renames(node) for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.Call))
     }
-    assert callers == {"util/files.py"}
+    assert callers == {"core/files.py"}

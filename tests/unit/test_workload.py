@@ -10,9 +10,9 @@ import onnx
 import pytest
 from model_helpers import write_onnx
 
-from multiep.util.errors import UsageError
-from multiep.workload.operators import Input, Operator
-from multiep.workload.reader import read_model, read_workload
+from multiep.core.errors import UsageError
+from multiep.core.model_reader import read_model, read_workload
+from multiep.core.workload import Input, Operator
 
 NESTED = """nested (float[batch, 3, ?] x, bool c) => (float y) {
   a = local.Outer(x)

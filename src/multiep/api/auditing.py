@@ -1,25 +1,28 @@
-"""Inspects, compares and smoke-tests binaries."""
+"""Inspects, compares and smoke-tests binaries, and explains why a build or a load failed."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from multiep.api.defaults import checked_timeout
-from multiep.audit.standing import standing_criteria
-from multiep.model.options.models import ModelOptions
-from multiep.model.target import parse_provider, parse_target
-from multiep.util import console
-from multiep.util.files import check_output, write_named_file
-from multiep.util.paths import AnyPath, absolute
+from multiep.audit.criteria import standing_criteria
+from multiep.core import console
+from multiep.core.errors import UsageError
+from multiep.core.files import check_output, write_named_file
+from multiep.core.options import ModelOptions
+from multiep.core.paths import AnyPath, absolute
+from multiep.core.target import parse_provider, parse_target
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
     from multiep.audit.diff import Difference
     from multiep.audit.inspection import Inspection
-    from multiep.smoke.report import SmokeResult
+    from multiep.explain.report import Explanation
+    from multiep.run.report import SmokeResult
 
 
 def inspect(
@@ -37,8 +40,9 @@ def inspect(
 ) -> Inspection:
     """Audit a library, a folder or an archive; by default the output folder. Findings are results, not exceptions."""
     from multiep.audit.inspection import audit
-    from multiep.nvidia.gpus import parse_driver, parse_gpus
-    from multiep.workload.reader import read_workload
+    from multiep.core.model_reader import read_workload
+    from multiep.nvidia.gpus import parse_driver
+    from multiep.nvidia.machine import parse_gpus
 
     workspace, parsed = Workspace(), None if target is None else parse_target(target)
     subject = workspace.out_folder() if path is None else absolute(path)
@@ -85,9 +89,9 @@ def smoke(
     model_options: ModelOptions | None = None,
 ) -> SmokeResult:
     """Load the core for real and run the built-in model, and then `models`, on the named EPs and plugins or on all."""
-    from multiep.plugin.spec import choose, require_distinct
-    from multiep.smoke.trial import smoke_test
-    from multiep.workload.reader import read_workload
+    from multiep.core.model_reader import read_workload
+    from multiep.run.plugins import choose, require_distinct
+    from multiep.run.smoke import smoke_test
 
     chosen, folders = [parse_provider(name) for name in eps], [absolute(folder) for folder in search_paths]
     workspace, named = Workspace(offline), list(plugins)
@@ -101,3 +105,19 @@ def smoke(
         lambda platform: [choice.plugin(platform, workspace.cache) for choice in choices],
         read_workload(models, model_options),
     )
+
+
+def explain(log: AnyPath, path: AnyPath | None = None, *, encoding: str = "utf-8") -> Explanation:
+    """Find the known failures in a log, root cause first. `"-"` reads standard input.
+
+    With `path`, audit that application too, and give the one cause that fits both.
+    """
+    from multiep.explain.diagnose import Context, explain_log, explain_stream
+
+    context = Context(Workspace().pins, encoding, None if path is None else absolute(path))
+    if log != "-":
+        return explain_log(absolute(log), context)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("Nothing is piped to standard input.", "Name the log's file, or: COMMAND 2>&1 | explain -")
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        return explain_stream(stream, "standard input", context)

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypedDict
 
-from multiep.model.options.models import ModelOptions
-from multiep.model.options.package import PackageOptions
-from multiep.model.options.vendor import VendorOptions
-from multiep.util.errors import UsageError
-from multiep.util.paths import AnyPath
+from multiep.core.errors import UsageError
+from multiep.core.options import ModelOptions, PackageOptions, VendorOptions
+from multiep.core.paths import AnyPath
 
 
 def checked_timeout(timeout: float | None) -> float:
-    from multiep.smoke.trial import DEFAULT_TIMEOUT
+    from multiep.run.smoke import DEFAULT_TIMEOUT
 
     if timeout is not None and not 0 < timeout < 1e6:
         raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")

@@ -6,24 +6,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from multiep.model.options.build import BuildOptions
-from multiep.model.options.vendor import VendorOptions
-from multiep.model.target import CPU, parse_provider, parse_target
+from multiep.core.build_options import BuildOptions
+from multiep.core.errors import UsageError
+from multiep.core.options import VendorOptions
+from multiep.core.paths import AnyPath, absolute
+from multiep.core.target import CPU, parse_provider, parse_target
 from multiep.nvidia.sdks import TENSORRT, uses_cuda
 from multiep.pins.store import ORT
-from multiep.util.errors import UsageError
-from multiep.util.paths import AnyPath, absolute
-from multiep.workflows.matrix import Matrix, default_targets, make_matrix
+from multiep.release.matrix import Matrix, default_targets, make_matrix
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
-    from multiep.workflows.fetch import FetchResult
-    from multiep.workflows.stack import StackChoice
+    from multiep.vendor.fetch import FetchResult
+    from multiep.vendor.stack import StackChoice
 
 
 def matrix(targets: Iterable[str] = (), *, runner: str | None = None) -> Matrix:
     """List CI jobs for these targets, else for those in multiep.toml, else for all that hosted runners can build."""
-    from multiep.plan.combine import can_combine
+    from multiep.build.pairs import can_combine
 
     workspace = Workspace()
     if named := [*targets] or workspace.settings.ci.targets:
@@ -44,10 +44,9 @@ def stack(
     gpu_stack: str | None = None,
 ) -> StackChoice:
     """Say which CUDA stack a machine needs. Without `gpus`, ask about this machine."""
-    from multiep.nvidia.gpus import parse_driver, parse_gpus
-    from multiep.nvidia.machine import Machine
-    from multiep.nvidia.smi import detect_machine
-    from multiep.workflows.stack import Question, choose_stack
+    from multiep.nvidia.gpus import parse_driver
+    from multiep.nvidia.machine import Machine, detect_machine, parse_gpus
+    from multiep.vendor.stack import Question, choose_stack
 
     workspace, named = Workspace(), [parse_provider(ep) for ep in eps]
     if os not in (None, "windows", "linux") or not all(ep.name == CPU or uses_cuda(ep) for ep in named):
@@ -75,7 +74,7 @@ def fetch(
     offline: bool = False,
 ) -> FetchResult:
     """Gather the run-time libraries of a CUDA stack, OpenVINO or DirectML, without ONNX Runtime."""
-    from multiep.workflows import fetch as fetching
+    from multiep.vendor import fetch as fetching
 
     workspace = Workspace(offline)
     wanted, pins, cache = parse_target(platform or workspace.host.platform), workspace.pins, workspace.cache

@@ -7,27 +7,24 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from multiep.api.defaults import checked_timeout
-from multiep.model.options.plugin import PluginRunOptions
-from multiep.model.target import parse_target
-from multiep.util.errors import UsageError
-from multiep.util.files import check_output
-from multiep.util.paths import AnyPath, absolute
+from multiep.core.errors import UsageError
+from multiep.core.files import check_output
+from multiep.core.options import PluginRunOptions
+from multiep.core.paths import AnyPath, absolute
+from multiep.core.target import make_target, parse_target
 from multiep.workspace import Workspace
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from multiep.workflows.plugin.compatibility import Compatibility
-    from multiep.workflows.plugin.compiler import BuiltPlugin
-    from multiep.workflows.plugin.core_selector import CoreSelector
-    from multiep.workflows.plugin.devices import DeviceList
-    from multiep.workflows.plugin.project import Created
-    from multiep.workflows.plugin.run_report import RunResult
+    from multiep.build.plugin_project import BuiltPlugin, Created
+    from multiep.run.plugin_devices import Compatibility, CoreSelector, DeviceList
+    from multiep.run.plugin_run import RunResult
 
 
 def plugin_new(name: str, *, out: AnyPath | None = None) -> Created:
     """Make the folder `name` in `out`, with a plugin in C that runs float Mul nodes."""
-    from multiep.workflows.plugin.project import create_project
+    from multiep.build.plugin_project import create_project
 
     return create_project(name, absolute(out or "."))
 
@@ -41,9 +38,8 @@ def plugin_build(
     offline: bool = False,
 ) -> BuiltPlugin:
     """Compile a plugin's project against ONNX Runtime's headers alone; by default for this host."""
-    from multiep.acquire.headers import header_folder
-    from multiep.workflows.plugin.compiler import BuiltPlugin, Job
-    from multiep.workflows.plugin.project import read_project
+    from multiep.build.plugin_project import BuiltPlugin, Job, read_project
+    from multiep.pins.headers import header_folder
 
     workspace = Workspace(offline)
     home, host = absolute(folder), workspace.host
@@ -68,7 +64,7 @@ def plugin_devices(
     accept_licenses: Iterable[str] = (),
 ) -> DeviceList:
     """Register plugins in a pinned release's core, or in your own, and list all its devices."""
-    from multiep.workflows.plugin.devices import list_devices
+    from multiep.run.plugin_devices import list_devices
 
     workspace = Workspace(offline)
     selector = _core_selector(plugins, accept_licenses, platform, search_paths, timeout, workspace)
@@ -90,7 +86,7 @@ def plugin_run(
     accept_licenses: Iterable[str] = (),
 ) -> RunResult:
     """Run a model on plugins, compare its outputs with the CPU EP's, and time both."""
-    from multiep.workflows.plugin.run import run_model
+    from multiep.run.plugin_run import run_model
 
     if not absolute(model).is_file():
         raise UsageError(f"{absolute(model)} is not a file.", "Name an ONNX model.")
@@ -111,7 +107,7 @@ def plugin_check(
     accept_licenses: Iterable[str] = (),
 ) -> Compatibility:
     """Try one binary in each ORT pin named, or in all from 1.23 on."""
-    from multiep.workflows.plugin.compatibility import check_releases
+    from multiep.run.plugin_devices import check_releases
 
     selector = _core_selector([plugin], accept_licenses, platform, search_paths, timeout, Workspace(offline))
     return check_releases(selector, [_published_ort(selector, name) for name in orts])
@@ -125,8 +121,8 @@ def _core_selector(
     timeout: float | None,
     workspace: Workspace,
 ) -> CoreSelector:
-    from multiep.plugin.spec import choose, require_distinct
-    from multiep.workflows.plugin.core_selector import CoreSelector
+    from multiep.run.plugin_devices import CoreSelector
+    from multiep.run.plugins import choose, require_distinct
 
     return CoreSelector(
         choices=require_distinct(choose(plugins, workspace.pins, accept_licenses)),
@@ -141,11 +137,10 @@ def _core_selector(
 
 def _published_ort(selector: CoreSelector, given: str) -> str:
     """Return the pin that `--ort` names. `latest` is the newest with a published core for the platform."""
-    from multiep.model.target import Target
-    from multiep.plan.bundle import plan_bundle
+    from multiep.pins.published import plan_bundle
 
     pins = selector.pins
-    return pins.resolve_ort(given, lambda name: plan_bundle(Target.of(selector.platform, ()), name, pins))
+    return pins.resolve_ort(given, lambda name: plan_bundle(make_target(selector.platform), name, pins))
 
 
 def _core_path(selector: CoreSelector, ort: str | None, core: AnyPath | None, workspace: Workspace) -> Path:

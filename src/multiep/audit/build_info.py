@@ -8,7 +8,7 @@ from itertools import count, takewhile
 from multiep.audit.facts import Binary, OrtBuild
 from multiep.binary import elf, pe
 from multiep.binary.raw import DamagedError
-from multiep.model.declarations import ExecutionProvider
+from multiep.core.declarations import ExecutionProvider
 
 _PIECE, _MARGIN = 1 << 18, 256
 # Each pattern starts with fixed bytes, which makes the search many times faster; what precedes them is read after.

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from multiep.audit.applications import Application, Tree
 from multiep.audit.facts import Binary
 from multiep.audit.manifests import Description
-from multiep.util.errors import CheckError, UsageError
+from multiep.core.errors import CheckError, UsageError
 
 # Not `._name`, in which macOS keeps a file's attributes.
 LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)

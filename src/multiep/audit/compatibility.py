@@ -10,9 +10,9 @@ from multiep.audit.needs import Requirement, needs_of, requirements
 from multiep.audit.resolved import Load, ResolvedBundle
 from multiep.audit.summary import Overview, overviews
 from multiep.audit.suppliers import DRIVER, VENDOR, runtime_of
+from multiep.core.versions import leading, numbers
 from multiep.nvidia.gpus import gpu_title
 from multiep.nvidia.machine import driver_for_ptx
-from multiep.util.versions import leading, numbers
 
 
 class Offer(Struct, frozen=True):

@@ -10,13 +10,12 @@ from pathlib import Path
 from multiep.audit.bundle import LIBRARY_NAME, Bundle
 from multiep.audit.findings import Finding
 from multiep.audit.reading import BundleReader
-from multiep.util.errors import UnreadableError, UsageError
-from multiep.util.files import walk_files
-from multiep.util.scratch import scratch_folder
-from multiep.util.unpack import is_archive, may_hold_libraries, refuse_misnamed, unpack
-from multiep.util.unpack.destination import Wanted
-from multiep.util.unpack.formats import ArchiveFormat, format_of
-from multiep.util.unpack.limits import DEEPEST_NESTING, Budget, LimitError
+from multiep.core.errors import UnreadableError, UsageError
+from multiep.core.files import walk_files
+from multiep.core.locks import scratch_folder
+from multiep.core.unpack import is_archive, may_hold_libraries, refuse_misnamed, unpack
+from multiep.core.unpack.destination import DEEPEST_NESTING, Budget, LimitError, Wanted
+from multiep.core.unpack.formats import ArchiveFormat, format_of
 
 # Programs, static libraries, and the files that say what kind of application this is.
 _OTHER_WANTED = re.compile(

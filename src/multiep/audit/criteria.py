@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from multiep.audit.findings import SEVERITIES, Finding
-from multiep.model.target import Target
-from multiep.util.errors import UsageError, closest
-from multiep.workload.operators import Workload
+from multiep.core.declarations import Target
+from multiep.core.errors import UsageError, closest
+from multiep.core.settings import FILE_NAME, Settings
+from multiep.core.workload import Workload
 
 FLOORS = {"glibc": "glibc", "glibcxx": "GLIBCXX", "cxxabi": "CXXABI", "macos": "macOS", "ios": "iOS"}
 # Codes that tell cases of another apart; a waiver of that one covers them too.
@@ -72,3 +73,13 @@ def parse_floors(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
             raise UsageError(f"'{version}' is not a version for the floor {name}.", "Write it like glibc=2.28.")
         floors[name.strip().lower()] = version.strip()
     return floors
+
+
+def standing_criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
+    """Combine flags with multiep.toml: they add to its waivers, and replace its floors."""
+    try:
+        waivers = [Waiver(waiver.code, waiver.file) for waiver in settings.waivers]
+        standing = parse_floors(settings.floors.items())
+    except UsageError as error:
+        raise UsageError(f"In {FILE_NAME}: {error.message}", error.fix) from error
+    return Criteria(waivers=[*waivers, *map(Waiver.parse, ignore)], floors=standing | parse_floors(floors.items()))

@@ -21,12 +21,12 @@ from multiep.audit.reading import BundleReader
 from multiep.audit.scan import resolve_bundle
 from multiep.audit.summary import Telemetry, telemetry_in
 from multiep.audit.vendor_runtimes import shown_version
-from multiep.model.results import Printed, Result, Unprinted
-from multiep.util.console import printable
-from multiep.util.errors import reason_of
-from multiep.util.files import sha256_of
-from multiep.util.library_names import split_name
-from multiep.util.unpack import may_hold_libraries
+from multiep.core.console import printable
+from multiep.core.errors import reason_of
+from multiep.core.files import sha256_of
+from multiep.core.results import Printed, Result, Unprinted
+from multiep.core.unpack import may_hold_libraries
+from multiep.core.versions import split_name
 
 _TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "GPU code (PTX)", **FLOORS}
 _MOST_NAMES_SHOWN = 8

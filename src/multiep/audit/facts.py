@@ -9,11 +9,9 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from multiep.model.declarations import BinaryFormat, Platform
-from multiep.nvidia.fatbin import Architecture, chosen_for
-from multiep.nvidia.gpus import Coverage, coverage
-from multiep.util.library_names import LibraryName, split_name
-from multiep.util.versions import is_older
+from multiep.core.declarations import BinaryFormat, Platform
+from multiep.core.versions import LibraryName, is_older, split_name
+from multiep.nvidia.gpus import Architecture, Coverage, chosen_for, coverage
 
 ANY_ARCH = "any"  # no machine code: a .NET assembly for AnyCPU, or a DLL of resources
 PLUGIN_EXPORTS = frozenset({"CreateEpFactories", "ReleaseEpFactory"})

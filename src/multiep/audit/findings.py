@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from multiep.model.results import Printed, Unprinted
+from multiep.core.results import Printed, Unprinted
 
 Severity: TypeAlias = Literal["error", "warning", "note"]
 # Where several of these blame one file, the first is the cause and the others follow from it.

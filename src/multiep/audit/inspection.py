@@ -16,7 +16,7 @@ from multiep.audit.results import Results
 from multiep.audit.rules import RULES
 from multiep.audit.scan import scan
 from multiep.audit.summary import dependencies, overviews, reasons, savings, seen_applications
-from multiep.util.errors import UsageError
+from multiep.core.errors import UsageError
 
 
 class Inspection(Results, frozen=True, kw_only=True):

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from multiep.util.errors import reason_of
-from multiep.util.files import walk_files
+from multiep.core.errors import reason_of
+from multiep.core.files import walk_files
 
 LINK_TO = "it is a link to"  # how the reason starts for a link that was not followed
 _MOST_LINKS = 40  # the kernel's own limit

@@ -17,7 +17,7 @@ from multiep.audit.recognisers import MUSL_LOADER
 from multiep.audit.resolved import Link, Load, relative_part
 from multiep.audit.suppliers import supplier_of
 from multiep.audit.vendor_runtimes import names_opened_by, rules_for
-from multiep.util.library_names import sibling_name, split_name
+from multiep.core.versions import sibling_name, split_name
 
 # Windows takes these from itself even when an application has a copy.
 _ALWAYS_THE_SYSTEMS = re.compile(r"(api|ext)-ms-.*|ucrtbase\.dll", re.IGNORECASE)

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, field
 
-from multiep.model.layout import METADATA, PACKAGES, RUNTIME, VENDOR_MANIFEST
-from multiep.model.manifest import (
+from multiep.core.layout import METADATA, PACKAGES, RUNTIME, VENDOR_MANIFEST
+from multiep.core.manifest import (
     FileEntry,
     Kernels,
     Manifest,

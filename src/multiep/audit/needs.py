@@ -16,11 +16,10 @@ from multiep.audit.neighbours import ORT_NAME
 from multiep.audit.resolved import Link, Process, ResolvedBundle
 from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, PACKAGE, VENDOR, Supplier, supplier_of
 from multiep.audit.vendor_runtimes import operator_links, runtimes_of
-from multiep.model import registry
-from multiep.model.results import Printed
-from multiep.util.library_names import split_name
-from multiep.util.versions import is_older, numbers
-from multiep.workload.operators import Workload
+from multiep.core import registry
+from multiep.core.results import Printed
+from multiep.core.versions import is_older, numbers, split_name
+from multiep.core.workload import Workload
 
 _SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
 _FEATURE_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}

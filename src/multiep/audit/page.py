@@ -15,8 +15,8 @@ from multiep.audit.results import Results
 from multiep.audit.summary import BUNDLED, Overview, ResolvedImport
 from multiep.audit.suppliers import CPP_RUNTIME, OS
 from multiep.audit.vendor_runtimes import shown_version
+from multiep.core.console import megabytes, printable
 from multiep.nvidia.support import gpu_names
-from multiep.util.console import megabytes, printable
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from multiep.audit.applications import Application, Package, Tree, read_text
-from multiep.util.shell import command_line, shell_of
+from multiep.core.safe_text import command_line, shell_of
 
 MODULE = r"onnxruntime_pybind11_state\..*(so|pyd)"
 _RECORDED_LIBRARY = re.compile(

@@ -19,8 +19,8 @@ from multiep.audit.static_libraries import read_static_library
 from multiep.binary import ar, elf, elf_checks, fatbin, macho, pe
 from multiep.binary.elf import DynamicTables, ElfFile, Tag
 from multiep.binary.raw import Bytes, DamagedError, FileRange, Names, unpack_at
-from multiep.nvidia.fatbin import Architecture
-from multiep.util.errors import reason_of
+from multiep.core.errors import reason_of
+from multiep.nvidia.gpus import Architecture
 
 # By these ONNX Runtime, its plugins and its custom operators are known under any file name.
 ENTRY_POINTS = frozenset({"OrtGetApiBase", "Provider_SetHost", "RegisterCustomOps", *PLUGIN_EXPORTS})

@@ -19,11 +19,11 @@ from multiep.audit.neighbours import MAY_BE_CODE, split_neighbours
 from multiep.audit.readers import read_binary
 from multiep.audit.recognisers import applications_in
 from multiep.binary.raw import DamagedError
-from multiep.model.layout import MANIFEST, PACK_MANIFEST, VENDOR_MANIFEST
-from multiep.model.manifest import ManifestError
-from multiep.util.errors import reason_of
-from multiep.util.files import walk_files
-from multiep.util.library_names import split_name
+from multiep.core.errors import reason_of
+from multiep.core.files import walk_files
+from multiep.core.layout import MANIFEST, PACK_MANIFEST, VENDOR_MANIFEST
+from multiep.core.manifest import ManifestError
+from multiep.core.versions import split_name
 
 _SHARED_CORE = re.compile(r"(lib)?onnxruntime[.\d]*\.(dll|dylib|so[.\d]*)", re.IGNORECASE)
 

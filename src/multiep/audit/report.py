@@ -13,9 +13,9 @@ from multiep.audit.results import Results
 from multiep.audit.summary import BUNDLED, MISSING, Overview, ResolvedImport
 from multiep.audit.suppliers import OS
 from multiep.audit.vendor_runtimes import shown_version
-from multiep.model import registry
+from multiep.core import registry
+from multiep.core.console import megabytes, printable
 from multiep.nvidia.gpus import gpu_title
-from multiep.util.console import megabytes, printable
 
 _ABOUT_THE_GPU = {"no-gpu-code", "unsupported-gpu", "driver-too-old"}
 _ABOUT_THE_TARGET = {"wrong-platform", "missing-provider", "missing-core"}

@@ -13,10 +13,10 @@ from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary, Import
 from multiep.audit.findings import SEVERITIES, Finding
 from multiep.audit.suppliers import Supplier
-from multiep.model import registry
-from multiep.model.declarations import ExecutionProvider
-from multiep.util.library_names import split_name
-from multiep.workload.operators import Operator
+from multiep.core import registry
+from multiep.core.declarations import ExecutionProvider
+from multiep.core.versions import split_name
+from multiep.core.workload import Operator
 
 
 class Link(Struct, frozen=True, eq=False):

@@ -13,7 +13,7 @@ from multiep.audit.facts import Binary
 from multiep.audit.findings import Finding
 from multiep.audit.needs import Need, Requirement, requirements
 from multiep.audit.summary import Overview, ResolvedImport, Saving, SeenApplication
-from multiep.model.results import Printed, Result, Unprinted
+from multiep.core.results import Printed, Result, Unprinted
 from multiep.nvidia.support import is_nvidias
 
 

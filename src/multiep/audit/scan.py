@@ -25,11 +25,11 @@ from multiep.audit.reading import BundleReader
 from multiep.audit.resolved import Facts, Link, ListedFile, Load, Overlap, ResolvedBundle
 from multiep.audit.suppliers import CPP_RUNTIME, MSVC, OS, PACKAGE, Supplier, ep_of, runtime_of, supplier_of, vendor_of
 from multiep.binary.raw import DamagedError
-from multiep.model import registry
-from multiep.model.declarations import ExecutionProvider
-from multiep.util.files import read_regular_file, sha256_of
-from multiep.util.library_names import split_name
-from multiep.workload.operators import CONTRIB_DOMAIN
+from multiep.core import registry
+from multiep.core.declarations import ExecutionProvider
+from multiep.core.files import read_regular_file, sha256_of
+from multiep.core.versions import split_name
+from multiep.core.workload import CONTRIB_DOMAIN
 
 _PACKAGE = re.compile(r"Microsoft\.ML\.OnnxRuntime(\.Managed|\.Gpu(?:\.\w+)?|\.DirectML)?/(.*)", re.IGNORECASE)
 _IN_A_SYSTEM = (OS, CPP_RUNTIME, PACKAGE)

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 from multiep.audit.facts import PLUGIN_EXPORTS, Binary, joined_slices
 from multiep.binary import ar, elf, macho, pe
 from multiep.binary.raw import DamagedError, FileRange
-from multiep.model.declarations import BinaryFormat
+from multiep.core.declarations import BinaryFormat
 
 TABLE = Path(__file__).with_name("symbol-versions.txt")  # written by scripts/list_symbol_versions.py
 # GCC 5 brought a second std::string with more than a thousand symbols, which this mark saves listing.

@@ -13,8 +13,8 @@ from multiep.audit.findings import listed
 from multiep.audit.resolved import Link, Process, ResolvedBundle
 from multiep.audit.suppliers import ep_of, runtime_of
 from multiep.audit.vendor_runtimes import OperatorLink, RuntimeUse, operator_links, runtimes_of
-from multiep.model import registry
-from multiep.model.results import Printed, Unprinted
+from multiep.core import registry
+from multiep.core.results import Printed, Unprinted
 from multiep.nvidia import support
 
 BUNDLED, MISSING = "bundled", "missing"

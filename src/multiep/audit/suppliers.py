@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from multiep.audit.facts import Binary
-from multiep.model import registry
-from multiep.model.declarations import ExecutionProvider, VendorRuntime
+from multiep.core import registry
+from multiep.core.declarations import ExecutionProvider, VendorRuntime
 
 OS, CPP_RUNTIME, DRIVER, VENDOR, PACKAGE = "os", "cpp-runtime", "driver", "vendor", "package"
 MSVC, MSVC_DEBUG = "Microsoft Visual C++ Redistributable", "Visual Studio's debug runtime"

@@ -10,14 +10,12 @@ from msgspec import Meta, Struct
 from multiep.audit.facts import Binary, Import
 from multiep.audit.resolved import Link, Process
 from multiep.audit.suppliers import runtime_of, supplier_of
-from multiep.model import registry
-from multiep.model.declarations import ExecutionProvider, RunTimeLoad, VendorRuntime
-from multiep.model.results import Printed, Unprinted
+from multiep.core import registry
+from multiep.core.declarations import ExecutionProvider, RunTimeLoad, VendorRuntime
+from multiep.core.results import Printed, Unprinted
+from multiep.core.versions import numbers, sibling_name, split_name
+from multiep.core.workload import OperatorTable, Use, Workload, read_operator_table
 from multiep.nvidia.support import driver_floor
-from multiep.util.library_names import sibling_name, split_name
-from multiep.util.versions import numbers
-from multiep.workload.operator_table import OperatorTable, Use, read_operator_table
-from multiep.workload.operators import Workload
 
 # CUDA's version resources all start with 6.14; the release is in the description.
 _DESCRIBED = re.compile(r"Version (\d+(?:\.\d+)+)")

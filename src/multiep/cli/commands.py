@@ -9,13 +9,10 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-from multiep.model.options.build import BuildOptions
-from multiep.model.options.flag import Flag, assignment, flags_of, lower_words, words
-from multiep.model.options.models import ModelOptions
-from multiep.model.options.package import PackageOptions
-from multiep.model.options.plugin import PluginRunOptions, barred_pairs
-from multiep.model.options.vendor import VendorOptions
-from multiep.util.errors import UsageError
+from multiep.core.build_options import BuildOptions
+from multiep.core.errors import UsageError
+from multiep.core.flags import Flag, assignment, flags_of, lower_words, words
+from multiep.core.options import ModelOptions, PackageOptions, PluginRunOptions, VendorOptions, barred_pairs
 
 
 class Printable(Protocol):
@@ -70,7 +67,7 @@ def api(function: str) -> Callable[..., Any]:
 
 
 def _format_help(*, for_finished_core: bool = False) -> str:
-    from multiep.package.formats import FORMATS  # every writer, which most commands never use
+    from multiep.formats import FORMATS  # every writer, which most commands never use
 
     names = (kind.name for kind in FORMATS if not (for_finished_core and kind.needs_binding))
     return f"Write any of {', '.join(names)}. The default is zip; `none` writes only the folder."

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from multiep.cli.parser import parse
-from multiep.util import console
-from multiep.util.errors import MultiepError, ToolError, UsageError, reason_of
-from multiep.util.passwords import without_password, without_passwords
+from multiep.core import console
+from multiep.core.errors import MultiepError, ToolError, UsageError, reason_of
+from multiep.core.safe_text import without_password, without_passwords
 
 _INTERRUPTED = 130
 
@@ -37,7 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         error = _explained(caught)
         console.write_line(f"error: {error}", sys.stderr)
         if "--json" in words:
-            from multiep.model.results import ErrorMessage, Failure  # msgspec would slow --help
+            from multiep.core.results import (
+                ErrorMessage,
+                Failure,  # msgspec would slow --help
+            )
 
             content = Failure(error=ErrorMessage(error.message, error.fix)).to_json()
             console.write_line(json.dumps(content), sys.stdout)
@@ -59,7 +62,7 @@ def _run(words: list[str]) -> int:
 
 
 def _explained(error: Exception) -> MultiepError:
-    from multiep.util.disk import full_disk
+    from multiep.core.disk import full_disk
 
     if full := full_disk(error):
         return full

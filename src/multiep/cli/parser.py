@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from multiep import __version__
 from multiep.cli.commands import COMMANDS, Command, Group, Printable
-from multiep.model.options.flag import Flag
-from multiep.util.errors import UsageError, closest
+from multiep.core.errors import UsageError, closest
+from multiep.core.flags import Flag
 
 COMMON = (
     Flag("--json", "Print the result, or the error, as one JSON object."),

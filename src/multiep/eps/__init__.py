@@ -1,5 +1,5 @@
 """Makes the files in the top-level `eps` folder importable as `multiep.eps.<name>`."""
 
-from multiep.util.paths import content
+from multiep.core.paths import content
 
 __path__ = [str(content("eps"))]

@@ -12,8 +12,8 @@ from msgspec import structs
 from multiep.audit.facts import ANY_ARCH
 from multiep.audit.findings import Finding, listed
 from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, VENDOR
+from multiep.core.versions import split_name
 from multiep.explain.scan import Sighting
-from multiep.util.library_names import split_name
 
 if TYPE_CHECKING:
     from multiep.audit.inspection import Inspection

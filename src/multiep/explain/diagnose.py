@@ -8,15 +8,15 @@ from string import Formatter
 from typing import IO
 
 from multiep.audit.findings import Finding
+from multiep.core.errors import UsageError
+from multiep.core.safe_text import quoted, shell_of
+from multiep.core.unpack import is_archive
 from multiep.explain.application import Attribution, best_fit
 from multiep.explain.logtext import blocks_of, encoding_named, not_a_log
 from multiep.explain.products import with_products
 from multiep.explain.report import Cause, Evidence, Explanation
 from multiep.explain.scan import Scan, Sighting
 from multiep.pins.store import PinStore
-from multiep.util.errors import UsageError
-from multiep.util.shell import quoted, shell_of
-from multiep.util.unpack import is_archive
 
 
 @dataclass(frozen=True)

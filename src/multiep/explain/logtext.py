@@ -10,8 +10,8 @@ from typing import IO
 
 from webencodings import Encoding, decode, iter_decode, lookup
 
-from multiep.util.console import printable
-from multiep.util.errors import UsageError
+from multiep.core.console import printable
+from multiep.core.errors import UsageError
 
 BLOCK = 1 << 18  # bytes
 _OVERLAP = 2000  # longer than any match, so that none is lost between two blocks

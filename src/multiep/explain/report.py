@@ -4,9 +4,9 @@ import re
 import textwrap
 from dataclasses import dataclass
 
+from multiep.core.console import printable
+from multiep.core.results import Result
 from multiep.explain.logtext import LogLine
-from multiep.model.results import Result
-from multiep.util.console import printable
 
 _MOST_SHOWN = 5
 _LEAD_IN = 6  # the error lines just above a cause are its own

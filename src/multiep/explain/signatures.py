@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from multiep.util.tomlfile import Table, read_toml
+from multiep.core.tomlfile import Table, read_toml
 
 DATA = Path(__file__).with_name("data")
 MANUAL = "the top of build_failures.toml"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from multiep.util.errors import UsageError
-from multiep.util.versions import numbers
+from multiep.core.errors import UsageError
+from multiep.core.versions import numbers
 
 # The first toolkit that compiles for each architecture, and the first that no longer does.
 _TOOLKITS: dict[int, tuple[tuple[int, int], tuple[int, int]]] = {

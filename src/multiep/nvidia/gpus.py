@@ -1,31 +1,20 @@
-"""Parses GPUs and drivers as users write them, and tells which code runs on a GPU."""
+"""Parses GPUs and drivers as users write them, and tells which code of a fat binary the driver would run on a GPU.
+
+It chooses in each container separately, and containers differ: some hold only PTX, or only some architectures.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple, TypeAlias
 
+from multiep.binary.fatbin import PTX
+from multiep.core.errors import UsageError
 from multiep.nvidia.archs import PRESETS, compiled_code, first_toolkit
-from multiep.nvidia.cards import gpu_named
-from multiep.nvidia.support import driver_floor, driver_for_cuda, gpu_names
-from multiep.util.errors import UsageError
+from multiep.nvidia.support import driver_floor, driver_for_cuda, gpu_named, gpu_names
 
 Coverage: TypeAlias = Literal["sass", "ptx"]
-
-
-def parse_gpus(texts: Iterable[str]) -> list[int]:
-    """Parse the values of `--gpu`: compute capabilities, cards' names, and the presets of `--cuda-archs`."""
-    return sorted({sm for text in texts for sm in _gpus_meant_by(text)})
-
-
-def _gpus_meant_by(text: str) -> Sequence[int]:
-    word = text.strip().lower()
-    if word != "native":
-        return PRESETS.get(word) or [parse_gpu(text)]
-    from multiep.nvidia.smi import detect_machine
-
-    if not (machine := detect_machine()).gpus:
-        raise UsageError(f"--gpu native needs an NVIDIA GPU: {machine.remark}", "Name the GPU, as in --gpu 8.6.")
-    return machine.gpus
+_SUFFIXES = {0x100000: "a", 0x200000: "f"}
+_TEGRA = (53, 62, 72, 87, 101, 110)
 
 
 def parse_gpu(text: str) -> int:
@@ -86,3 +75,33 @@ def _runs(entry: str, sm: int, *, across_majors: bool) -> bool:
     if entry.endswith("a"):
         return sm == built_for
     return sm >= built_for and (sm // 10 == built_for // 10 or (across_majors and not entry.endswith("f")))
+
+
+class Architecture(NamedTuple):
+    """What one entry was compiled for."""
+
+    sm: int
+    suffix: str
+    is_ptx: bool
+
+    @classmethod
+    def of(cls, kind: int, sm: int, flags: int) -> "Architecture":
+        return cls(sm, "".join(suffix for bit, suffix in _SUFFIXES.items() if flags & bit), kind == PTX)
+
+    @property
+    def name(self) -> str:
+        return f"{self.sm}{self.suffix}"
+
+    def runs_on(self, gpu: int) -> bool:
+        return (coverage(gpu, (), [self.name]) if self.is_ptx else coverage(gpu, [self.name], ())) is not None
+
+
+def chosen_for(gpu: int, container: Collection[Architecture]) -> set[Architecture]:
+    """Return the nearest machine code, or else the nearest PTX. Variants of one SM, such as 90 and 90a, all count."""
+    usable = {entry for entry in container if entry.runs_on(gpu)}
+    machine_code = {entry for entry in usable if not entry.is_ptx}
+    if gpu in _TEGRA and all(entry.sm != gpu for entry in machine_code):
+        return usable  # NVIDIA promises that an older minor version's machine code runs only on desktop GPUs
+    candidates = machine_code or usable
+    nearest = max((entry.sm for entry in candidates), default=0)
+    return {entry for entry in candidates if entry.sm == nearest}

@@ -1,13 +1,24 @@
 """Models a machine's GPUs and driver, and decides what stops software on it. `stack` and `inspect` both ask here."""
 
-from collections.abc import Sequence
+import csv
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from multiep.core.errors import ToolError, UsageError
+from multiep.core.process import find_program
+from multiep.core.versions import is_older
 from multiep.nvidia import support
-from multiep.nvidia.archs import first_toolkit
-from multiep.nvidia.gpus import coverage
-from multiep.util.versions import is_older
+from multiep.nvidia.archs import PRESETS, first_toolkit
+from multiep.nvidia.gpus import coverage, parse_gpu
+from multiep.nvidia.support import gpu_named
+
+_OLD_WINDOWS_FOLDER = os.path.expandvars(r"$ProgramFiles\NVIDIA Corporation\NVSMI")
+_NOTHING_THERE = re.compile(r"No devices were found|couldn't communicate with the NVIDIA driver|Driver Not Loaded")
+_TIMEOUT = 60
 
 
 class Code(Protocol):
@@ -65,3 +76,54 @@ def driver_for_ptx(code: Code) -> str | None:
     """Return the first driver branch that compiles a library's PTX, where that is known."""
     known = support.toolkit_of_ptx(code.ptx_isa or "")
     return known[1] if known else None
+
+
+def detect_machine() -> Machine:
+    program = find_program("nvidia-smi") or find_program("nvidia-smi", path=_OLD_WINDOWS_FOLDER)
+    if program is None:
+        return Machine((), None, "nvidia-smi is not installed, so this machine has no NVIDIA driver.")
+    code, said = _query(program, "name,compute_cap,driver_version")
+    if code or "not a valid field" in said:  # drivers before 510 cannot tell the compute capability
+        code, said = _query(program, "name,driver_version")
+    if _NOTHING_THERE.search(said) or not (code or said.strip()):
+        return Machine((), None, f"nvidia-smi finds no GPU: {' '.join(said.split())[:200] or 'it lists none'}")
+    rows = [[field.strip() for field in row] for row in csv.reader(said.splitlines())]
+    drivers = [next((cell for cell in row if re.fullmatch(r"\d{3}(\.\d+)+", cell)), None) for row in rows]
+    if not any(drivers):
+        raise ToolError(f"nvidia-smi failed: {said.strip()[:300]}", "Repair the driver, or give --gpu and --driver.")
+    gpus = (_capability(row) for row, driver in zip(rows, drivers, strict=True) if driver)
+    return Machine(tuple(sorted(set(gpus))), next(filter(None, drivers)))
+
+
+def _query(program: str, fields: str) -> tuple[int, str]:
+    command = [program, f"--query-gpu={fields}", "--format=csv,noheader"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ToolError(f"nvidia-smi failed: {error}", "Repair the driver, or give --gpu and --driver.") from error
+    return done.returncode, done.stdout + done.stderr
+
+
+def _capability(row: list[str]) -> int:
+    if stated := next((cell for cell in row if re.fullmatch(r"\d\d?\.\d", cell)), None):
+        return parse_gpu(stated)
+    if sm := gpu_named(row[0]):
+        return sm
+    raise UsageError(
+        f"This driver does not tell the compute capability of '{row[0]}', and multiep does not know that name.",
+        "Look it up on NVIDIA's list of CUDA GPUs, and give it with --gpu and --driver.",
+    )
+
+
+def parse_gpus(texts: Iterable[str]) -> list[int]:
+    """Parse the values of `--gpu`: compute capabilities, cards' names, and the presets of `--cuda-archs`."""
+    return sorted({sm for text in texts for sm in _gpus_meant_by(text)})
+
+
+def _gpus_meant_by(text: str) -> Sequence[int]:
+    word = text.strip().lower()
+    if word != "native":
+        return PRESETS.get(word) or [parse_gpu(text)]
+    if not (machine := detect_machine()).gpus:
+        raise UsageError(f"--gpu native needs an NVIDIA GPU: {machine.remark}", "Name the GPU, as in --gpu 8.6.")
+    return machine.gpus

@@ -8,16 +8,16 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from multiep.model.declarations import ExecutionProvider
-from multiep.model.manifest import Provenance
-from multiep.model.pack_index import ServedGpus
-from multiep.model.pins import StackPin
-from multiep.model.target import Target
+from multiep.core.declarations import ExecutionProvider, Target
+from multiep.core.manifest import Provenance
+from multiep.core.pack_index import ServedGpus
+from multiep.core.pins import StackPin
+from multiep.core.target import make_target
+from multiep.core.versions import major, numbers
 from multiep.nvidia import support
 from multiep.nvidia.gpus import Coverage
 from multiep.nvidia.machine import Code, driver_for_ptx, first_driver
 from multiep.nvidia.sdks import CUDA, TENSORRT, uses_cuda
-from multiep.util.versions import major, numbers
 
 _ALL_GPUS = range(20, 200)  # all that --gpu takes; the last stands for every later one
 # The switches of a build that can change the C++ interface between the core and a provider, and those that a pack owns.
@@ -54,7 +54,7 @@ def stack_for(versions: Mapping[str, str | None], stacks: Mapping[str, StackPin]
 
 def packed_providers(target: Target) -> list[ExecutionProvider]:
     """List the EPs that go into a pack: those that use CUDA, themselves or through an EP that they imply."""
-    return [ep for ep in target.providers if uses_cuda(Target.of(target.platform, [ep.name]))]
+    return [ep for ep in target.providers if uses_cuda(make_target(target.platform, [ep.name]))]
 
 
 def providers_of_pack(target: Target, provenance: Provenance) -> list[str]:

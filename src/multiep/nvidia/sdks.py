@@ -1,21 +1,72 @@
-"""Declares the CUDA toolkit and its runtime, which every EP that is built on CUDA shares."""
+"""Declares the CUDA toolkit and its runtime, which every EP that is built on CUDA shares.
+
+glibc declares them `noexcept`. Toolkits that are older than that glibc do not, and then no CUDA file compiles.
+"""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from multiep.model.declarations import BuildContext, CompilerLimit, ExecutionProvider, RunTimeLoad, Sdk, VendorRuntime
-from multiep.model.pins import CUDA_KIND
-from multiep.model.target import Target
-from multiep.nvidia import math_header
-from multiep.util.library_names import LibraryName
-from multiep.util.versions import major, numbers
+from multiep.core.declarations import (
+    BuildContext,
+    CompilerLimit,
+    EagerDriver,
+    ExecutionProvider,
+    RunTimeLoad,
+    Sdk,
+    Target,
+    VendorRuntime,
+)
+from multiep.core.pins import CUDA_KIND
+from multiep.core.versions import LibraryName, major, numbers
 
+HEADER = "crt/math_functions.h"
+_SINCE_GLIBC = {b"cospi": 41, b"sinpi": 41, b"rsqrt": 42}  # the minor version of glibc 2
+_DECLARATION = re.compile(rb"^(extern [\w \t]+ (%b)f?\((?:double|float) x\));" % b"|".join(_SINCE_GLIBC), re.MULTILINE)
+# In those releases CUDADriverWrapper, part of the contrib operators, is a static object whose constructor throws.
+EAGER_DRIVER = EagerDriver(
+    files={"linux": "libcuda.so.1", "windows": "nvcuda.dll"},
+    before=(1, 23),
+    functions=(
+        "cuDeviceGetAttribute",
+        "cuFuncSetAttribute",
+        "cuFuncSetCacheConfig",
+        "cuGetErrorName",
+        "cuLaunchCooperativeKernel",
+        "cuLaunchKernel",
+        "cuLinkAddData_v2",
+        "cuLinkAddFile_v2",
+        "cuLinkComplete",
+        "cuLinkCreate_v2",
+        "cuLinkDestroy",
+        "cuModuleGetFunction",
+        "cuModuleLoadData",
+        "cuModuleUnload",
+    ),
+    no_device_code=100,
+)
 CUDA, TENSORRT = CUDA_KIND, "tensorrt"  # kinds of pin
 NVCC_LANGUAGE = "CUDA"  # as CMake calls it
 # What a toolkit must have, by NVIDIA's name for the component: installers let one leave each out.
 BASIC_HEADERS = {"nvcc": "crt/host_config.h", "cuBLAS": "cublas_v2.h"}
 _FULL_HEADERS = {"cuFFT": "cufft.h", "cuRAND": "curand.h", "cuSPARSE": "cusparse.h", "NVRTC": "nvrtc.h"}
+
+
+def first_clashing_glibc(header: Path) -> str | None:
+    """Return the oldest glibc that this header does not compile with."""
+    found = _DECLARATION.findall(header.read_bytes()) if header.is_file() else []
+    return f"2.{min(_SINCE_GLIBC[name] for _, name in found)}" if found else None
+
+
+def add_noexcept(toolkit: Path) -> None:
+    """Edit a toolkit that was just fetched. The preprocessor decides, so it still suits an older glibc or a sysroot."""
+
+    def conditional(declaration: re.Match[bytes]) -> bytes:
+        test = b"#if defined(__GLIBC__) && __GLIBC_MINOR__ >= %d /* added by multiep */" % _SINCE_GLIBC[declaration[2]]
+        return b"\n".join([declaration[1], test, b"__THROW", b"#endif", b";"])
+
+    if (header := toolkit / "include" / HEADER).is_file():
+        header.write_bytes(_DECLARATION.sub(conditional, header.read_bytes()))
 
 
 def _probe_toolkit(header: Path) -> Mapping[str, str]:
@@ -26,7 +77,7 @@ def _probe_toolkit(header: Path) -> Mapping[str, str]:
     for fact, pattern in (("gcc", r"#if __GNUC__ > (\d+)"), ("msvc", r"#if _MSC_VER < \d+ \|\| _MSC_VER >= (\d+)")):
         if bound := re.search(pattern, text):
             facts[fact] = bound[1]
-    if glibc := math_header.first_clashing_glibc(header.parent / math_header.HEADER):
+    if glibc := first_clashing_glibc(header.parent / HEADER):
         facts["clashes_with_glibc"] = glibc
     absent = [name for name, file in (BASIC_HEADERS | _FULL_HEADERS).items() if not (header.parent / file).is_file()]
     return {**facts, "lacks": " ".join(absent)}
@@ -44,7 +95,7 @@ CUDA_TOOLKIT = Sdk(
     ),
     extends_visual_studio=True,
     probe=_probe_toolkit,
-    adapt=math_header.add_noexcept,
+    adapt=add_noexcept,
 )
 
 

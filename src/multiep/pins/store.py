@@ -7,14 +7,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import astuple
 
-from multiep.model import registry
-from multiep.model.declarations import OS_TITLES
-from multiep.model.pins import ComponentPin, DefaultPins, Download, Makers, OrtPin, StackPin
-from multiep.util import console
-from multiep.util.errors import UsageError
-from multiep.util.paths import content
-from multiep.util.tomlfile import Table, read_toml
-from multiep.util.versions import natural_order
+from multiep.core import console, registry
+from multiep.core.declarations import OS_TITLES
+from multiep.core.errors import UsageError
+from multiep.core.paths import content
+from multiep.core.pins import ComponentPin, DefaultPins, Download, Makers, OrtPin, StackPin
+from multiep.core.tomlfile import Table, read_toml
+from multiep.core.versions import natural_order
 
 ORT, STACK = "ort", "stack"
 LATEST = "latest"
@@ -158,3 +157,15 @@ def _platforms_in(pin: Pin) -> Iterator[str]:
         yield from getattr(table, "platforms", ())
         if platform := getattr(table, "platform", None):
             yield platform
+
+
+def require_acceptance(pins: Iterable[ComponentPin], accept_licenses: Iterable[str]) -> None:
+    accepted = {name.strip().lower() for name in accept_licenses}
+    if open_terms := [pin for pin in pins if pin.accept and pin.accept not in accepted]:
+        terms = "".join(f"\n  {pin.title}: {pin.terms}" for pin in open_terms)
+        names = ",".join(dict.fromkeys(str(pin.accept) for pin in open_terms))
+        raise UsageError(
+            f"These libraries come under their maker's own terms:{terms}\n"
+            "Redistribution is your responsibility. Such terms tend to allow it only as a part of an application.",
+            f"If you accept them, add --accept-license {names}.",
+        )

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from multiep.util import console
-from multiep.util.errors import UsageError
+from multiep.core import console
+from multiep.core.errors import UsageError
 
 CHUNK = 2 << 20
 BULKY = 32 << 20

@@ -8,13 +8,12 @@ from typing import Literal, TypeAlias
 from msgspec import structs
 
 from multiep.audit.inspection import Inspection
-from multiep.model.binding import Binding
-from multiep.model.declarations import Platform
-from multiep.model.layout import MANIFEST, PACK_MANIFEST, Layout
-from multiep.model.manifest import GENERATOR, FileEntry, Manifest, Provenance, Vendor
-from multiep.model.pack_index import Listed
-from multiep.model.target import Target
-from multiep.smoke.report import SmokeResult
+from multiep.core.binding import Binding
+from multiep.core.declarations import Platform, Target
+from multiep.core.layout import MANIFEST, PACK_MANIFEST, Layout
+from multiep.core.manifest import GENERATOR, FileEntry, Manifest, Provenance, Vendor
+from multiep.core.pack_index import Listed
+from multiep.run.report import SmokeResult
 
 Variant: TypeAlias = Literal["", "with-vendor", "symbols"]
 FOLDER, SBOM, INDEX = "folder", "sbom", "index"  # the kinds of artifact that are no package

@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from multiep.acquire.cache import Cache
 from multiep.audit.bundle import Unread
 from multiep.audit.criteria import Criteria
-from multiep.model.declarations import Platform
-from multiep.model.layout import Layout
-from multiep.model.manifest import Manifest
-from multiep.model.pins import ComponentPin
-from multiep.model.target import Target
+from multiep.core.declarations import Platform, Target
+from multiep.core.layout import Layout
+from multiep.core.manifest import Manifest
+from multiep.core.pins import ComponentPin
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
 from multiep.pipeline.members import Member
 from multiep.pipeline.payload import Artifact, Payload
+from multiep.pipeline.plugin_files import PluginFiles
 from multiep.pipeline.request import Request
-from multiep.plugin.files import PluginFiles
-from multiep.plugin.spec import PinnedPlugin
+from multiep.run.plugins import PinnedPlugin
 from multiep.vendor.spec import VendorSpec
 
 

@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from multiep.audit.criteria import Criteria
-from multiep.audit.standing import standing_criteria
-from multiep.model.options.build import FETCH, BuildOptions
-from multiep.model.options.models import ModelOptions
-from multiep.model.options.package import PackageOptions
-from multiep.model.options.vendor import VendorOptions
-from multiep.model.target import Target
-from multiep.nvidia.gpus import parse_gpus
-from multiep.util.errors import UsageError
-from multiep.util.paths import AnyPath, absolute
+from multiep.audit.criteria import Criteria, standing_criteria
+from multiep.core.build_options import FETCH, BuildOptions
+from multiep.core.declarations import Target
+from multiep.core.errors import UsageError
+from multiep.core.options import ModelOptions, PackageOptions, VendorOptions
+from multiep.core.paths import AnyPath, absolute
+from multiep.nvidia.machine import parse_gpus
 from multiep.workspace import Workspace
 
 OriginKind: TypeAlias = Literal["source", "published", "folder", "plugin"]

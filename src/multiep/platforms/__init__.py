@@ -1,5 +1,5 @@
 """Makes the files in the top-level `platforms` folder importable as `multiep.platforms.<name>`."""
 
-from multiep.util.paths import content
+from multiep.core.paths import content
 
 __path__ = [str(content("platforms"))]

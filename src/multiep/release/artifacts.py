@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from multiep.model.manifest import Manifest
-from multiep.model.options.package import GITHUB_LIMIT, timestamp
-from multiep.package.archives import archive_members
-from multiep.package.namesakes import refuse_other_namesake
-from multiep.package.output_folder import SBOM_SUFFIX, check_output_folder, locked_folder, publish
-from multiep.package.verify import verify_package
+from multiep.core import console
+from multiep.core.files import check_output, remove, rename, sha256_of
+from multiep.core.locks import locked_folder
+from multiep.core.manifest import Manifest
+from multiep.core.options import GITHUB_LIMIT, timestamp
+from multiep.formats.archives import archive_members
+from multiep.pipeline.output_folder import check_destination, fresh_output
+from multiep.pipeline.packages_folder import SBOM_SUFFIX, check_output_folder, publish
 from multiep.pipeline.payload import FOLDER, INDEX, SBOM, Artifact, Payload
 from multiep.pipeline.plan import Contents, PackageFormat, Payloads, Plan
-from multiep.stage.publish import check_destination, fresh_output
-from multiep.util import console
-from multiep.util.files import check_output, remove, rename, sha256_of
+from multiep.release.verify import refuse_other_namesake, verify_package
 
 _SCRATCH = ".multiep-packing"
 
@@ -109,7 +109,7 @@ def _write_folder(payload: Payload, plan: Plan) -> Artifact:
 
 def _write_sbom(package: Path, manifest: Manifest) -> tuple[str, Path]:
     """Return the package's hash and its SBOM's file."""
-    from multiep.package.sbom import sbom
+    from multiep.formats.sbom import sbom
 
     whole, path = sha256_of(package), package.with_name(package.name + SBOM_SUFFIX)
     path.write_text(sbom(package.name, whole, manifest, timestamp()), encoding="utf-8", newline="\n")

@@ -6,38 +6,33 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from multiep.acquire.cache import Cache
-from multiep.acquire.published import unpack_matching
-from multiep.acquire.source import describe_download
 from multiep.audit.bundle import unread_lines
 from multiep.audit.criteria import Criteria
 from multiep.audit.suppliers import runtime_of
-from multiep.compile.resolve import resolve_build
-from multiep.compile.run import compiled, sdk_libraries
-from multiep.model.declarations import ArtifactRule
-from multiep.model.layout import Layout
-from multiep.model.manifest import Combined, Provenance, Release, Source
-from multiep.model.options.build import BuildOptions
-from multiep.model.pins import ComponentPin, Published
-from multiep.model.target import Target
-from multiep.package.wheel.extras import require_floor, vendor_wheels
+from multiep.build.command import BuildPlan
+from multiep.build.resolve import resolve_build
+from multiep.build.run import compiled, sdk_libraries
+from multiep.core import console
+from multiep.core.build_options import BuildOptions
+from multiep.core.declarations import ArtifactRule, Target
+from multiep.core.errors import ToolError, UsageError
+from multiep.core.files import can_write_in, rename
+from multiep.core.layout import Layout
+from multiep.core.locks import scratch_folder
+from multiep.core.manifest import Combined, Provenance, Release, Source
+from multiep.core.pins import ComponentPin, Published
+from multiep.formats.wheel_metadata import require_floor, vendor_wheels
+from multiep.pins.cache import Cache, describe_download
+from multiep.pins.published import BundlePlan, can_bundle, plan_bundle, unpack_matching
 from multiep.pins.store import ORT
+from multiep.pins.versions import Versions, for_target
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Binaries, Origin, Plan, TargetPlan
+from multiep.pipeline.plugin_files import PluginFiles
 from multiep.pipeline.request import OriginKind, Request, TargetRequest
-from multiep.plan.build import BuildPlan
-from multiep.plan.bundle import BundlePlan, can_bundle, plan_bundle
-from multiep.plan.versions import Versions, for_target
-from multiep.plugin.files import PluginFiles
-from multiep.plugin.spec import PinnedPlugin
-from multiep.stage.collect import add_license_texts, stage_artifacts
-from multiep.stage.folder import stage_folder
-from multiep.stage.folder_contents import FolderContents, examine
-from multiep.stage.sdk import add_headers, add_import_libraries
-from multiep.util import console
-from multiep.util.errors import ToolError, UsageError
-from multiep.util.files import can_write_in, rename
-from multiep.util.scratch import scratch_folder
+from multiep.pipeline.staging import add_headers, add_import_libraries, add_license_texts, stage_artifacts
+from multiep.release.user_folder import FolderContents, examine, stage_folder
+from multiep.run.plugins import PinnedPlugin
 from multiep.vendor.spec import make_vendor_spec, runtime_kinds
 from multiep.workspace import Workspace
 

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from multiep import steps
-from multiep.model.options.package import timestamp
-from multiep.package import formats
-from multiep.package.output_folder import check_output_folder
+from multiep import formats, steps
+from multiep.core.errors import UsageError
+from multiep.core.model_reader import read_workload
+from multiep.core.options import timestamp
+from multiep.pipeline.packages_folder import check_output_folder
 from multiep.pipeline.plan import PackageFormat, Plan, TargetPlan
+from multiep.pipeline.plugin_files import PluginFiles, own_plugin_files
 from multiep.pipeline.request import Request, TargetRequest
-from multiep.plugin.files import PluginFiles, own_plugin_files
-from multiep.plugin.library import read_plugin
-from multiep.plugin.spec import PinnedPlugin, PluginSpec, choose, require_distinct
 from multiep.release.origins import ORIGINS, Context
-from multiep.util.errors import UsageError
-from multiep.workload.reader import read_workload
+from multiep.run.plugins import PinnedPlugin, PluginSpec, choose, read_plugin, require_distinct
 from multiep.workspace import Workspace
 
 _NO_PACKAGE = "none"

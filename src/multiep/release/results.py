@@ -7,11 +7,11 @@ from msgspec import UNSET, UnsetType
 
 from multiep.audit.bundle import Unread
 from multiep.audit.summary import Telemetry, telemetry_in
-from multiep.model.results import Result
+from multiep.core.results import Result
 from multiep.pipeline.payload import FOLDER, INDEX, fullest
 from multiep.pipeline.plan import Plan
 from multiep.release.run import Done
-from multiep.smoke.report import SmokeResult
+from multiep.run.report import SmokeResult
 
 
 class Outcome(Result, frozen=True, kw_only=True):

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from multiep.pins.terms import require_acceptance
+from multiep.core.locks import scratch_folder
+from multiep.pins.store import require_acceptance
+from multiep.pipeline.output_folder import fresh_output
 from multiep.pipeline.payload import Artifact, Payload
 from multiep.pipeline.plan import Binaries, Payloads, Plan, TargetPlan
 from multiep.release.artifacts import write_artifacts
-from multiep.stage.publish import fresh_output
-from multiep.util.scratch import scratch_folder
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The steps between staging and packaging. Every command that packages runs this one list."""
 
-from multiep.steps import output, plugins, prune, symbols, vendor, verify
-from multiep.steps.packs import write as packs
+from multiep.steps import output, packs, plugins, prune, symbols, vendor, verify
 
 STEPS = (
     output.BUILD_FILES,

@@ -1,11 +1,11 @@
 """Completes a target's output folder with the files that packages get from their format."""
 
-from multiep.model.manifest import encode_manifest
-from multiep.package.archives import build_files
-from multiep.package.licenses import write_license_lists
+from multiep.core.manifest import encode_manifest
+from multiep.formats.archives import build_files
+from multiep.formats.licenses import write_license_lists
+from multiep.pipeline.output_folder import check_destination
 from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step, for_each
-from multiep.stage.publish import check_destination
 
 
 def _check(plan: Plan) -> None:

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from multiep.audit.facts import too_old
 from multiep.audit.readers import read_binary
 from multiep.audit.vendor_runtimes import version_of
-from multiep.model import registry
-from multiep.model.manifest import FileEntry
+from multiep.core import registry
+from multiep.core.errors import UsageError
+from multiep.core.files import link_or_copy, sha256_of
+from multiep.core.manifest import FileEntry
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Origin, Plan, Step, TargetPlan, for_each
-from multiep.plugin.files import PluginFiles, pinned_plugin_files
-from multiep.stage.collect import copy_file
-from multiep.util.errors import UsageError
-from multiep.util.files import link_or_copy, sha256_of
+from multiep.pipeline.plugin_files import PluginFiles, pinned_plugin_files
+from multiep.pipeline.staging import copy_file
 
 
 def _check(plan: Plan) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from multiep.fit.prune import plan_pruning
-from multiep.model.manifest import Fit, PrunedFile
-from multiep.model.target import Target
+from multiep.core import console
+from multiep.core.declarations import Target
+from multiep.core.errors import UsageError
+from multiep.core.files import atomic, sha256_of
+from multiep.core.manifest import Fit, PrunedFile
+from multiep.core.versions import split_name
 from multiep.nvidia.gpus import gpu_title
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Plan, Step, for_each
-from multiep.util import console
-from multiep.util.errors import UsageError
-from multiep.util.files import atomic, sha256_of
-from multiep.util.library_names import split_name
+from multiep.steps.gpu_code import plan_pruning
 
 
 def _check(plan: Plan) -> None:

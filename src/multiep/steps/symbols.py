@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from multiep.model.manifest import FileEntry
+from multiep.core import console
+from multiep.core.manifest import FileEntry
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Payloads, Plan, Step
-from multiep.util import console
 
 _SUFFIXES = (".pdb", ".debug", ".debug.dll")
 

@@ -11,19 +11,18 @@ from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary
 from multiep.audit.inspection import Inspection, audit
 from multiep.audit.report import findings_lines, size_lines
-from multiep.compile.provenance import without_paths
-from multiep.model.host import detect_host
-from multiep.model.manifest import FileEntry, Report, Verified
+from multiep.build.provenance import without_paths
+from multiep.core import console
+from multiep.core.errors import CheckError
+from multiep.core.host import detect_host
+from multiep.core.manifest import FileEntry, Report, Verified
+from multiep.pipeline.earlier_run import constants_sha256
 from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step, for_each
-from multiep.plugin.library import Plugin
-from multiep.smoke.report import SmokeResult
-from multiep.smoke.trial import not_run, smoke_test
-from multiep.smoke.user_models import require_runnable
-from multiep.stage.earlier_run import constants_sha256
+from multiep.run.plugins import Plugin
+from multiep.run.report import SmokeResult
+from multiep.run.smoke import not_run, require_runnable, smoke_test
 from multiep.steps.prune import warn_unless_run
-from multiep.util import console
-from multiep.util.errors import CheckError
 
 
 def _inspect_new(payload: Payload, plan: Plan) -> Payload:

@@ -1,6 +1,6 @@
 """Holds what the builds for macOS and iOS share."""
 
-from multiep.model.declarations import ArtifactRule, BuildContext, Contribution, Problem
+from multiep.core.declarations import ArtifactRule, BuildContext, Contribution, Problem
 
 MACOS_ARTIFACTS = (ArtifactRule("libonnxruntime.1*.dylib", link="libonnxruntime.dylib"),)
 

@@ -1,11 +1,13 @@
 """Chooses the compiler and the flags of a Linux build. Android shares the linker flags and the host's protoc."""
 
+import re
+import subprocess
 from dataclasses import replace
 
-from multiep.model.declarations import ArtifactRule, BuildContext, Contribution, Problem
+from multiep.core.declarations import ArtifactRule, BuildContext, Contribution, Problem
+from multiep.core.process import find_program, output_of
 from multiep.toolchain import sysroot
-from multiep.toolchain.packages import apt
-from multiep.toolchain.tools import PROTOC
+from multiep.toolchain.tools import PROTOC, apt
 
 ARTIFACTS = (ArtifactRule("libonnxruntime.so.1*", link="libonnxruntime.so"),)
 
@@ -83,3 +85,19 @@ def _gcc_for_nvcc(context: BuildContext) -> tuple[dict[str, str], tuple[Problem,
     message = f"nvcc {cuda} accepts GCC up to {limit.newest_gcc}, and {host.cxx} is GCC {host.compiler[1]}."
     fix = "multiep takes an older one by itself once it is installed."
     return {}, (Problem("new-compiler", message, fix, apt(host, f"g++-{limit.newest_gcc}")),)
+
+
+def identify(program: str) -> tuple[str, int] | None:
+    """Return a compiler's family and major version, from the macros that it defines."""
+    try:
+        macros = output_of([program, "-dM", "-E", "-x", "c++", "/dev/null"], timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    for family, macro in (("clang", "__clang_major__"), ("gcc", "__GNUC__")):
+        if match := re.search(rf"#define {macro} (\d+)", macros):
+            return family, int(match[1])
+    return None
+
+
+def versioned_gccs() -> tuple[int, ...]:
+    return tuple(major for major in range(9, 20) if find_program(f"g++-{major}"))

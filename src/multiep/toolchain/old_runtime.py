@@ -15,9 +15,9 @@ from pathlib import Path
 from multiep.binary import ar, elf
 from multiep.binary.elf import SYMBOL_ROW
 from multiep.binary.raw import Names
-from multiep.util.errors import ToolError
-from multiep.util.files import atomic
-from multiep.util.versions import is_older
+from multiep.core.errors import ToolError
+from multiep.core.files import atomic
+from multiep.core.versions import is_older
 
 _HIDDEN = 2  # a symbol's visibility
 # From GCC 13 on it is this member that sets up std::cout, which an older shared library leaves to its users.

@@ -6,10 +6,10 @@ import re
 import subprocess
 import sys
 
-from multiep.model.binding import Interpreter
-from multiep.util.errors import UsageError
-from multiep.util.paths import absolute
-from multiep.util.process import find_program, output_of
+from multiep.core.errors import UsageError
+from multiep.core.host import Interpreter
+from multiep.core.paths import absolute
+from multiep.core.process import find_program, output_of
 
 # It runs on any Python from 2.7 on, so that an old one is refused by its version. Those before 3.11 put the working
 # folder on the path whatever PYTHONSAFEPATH says.

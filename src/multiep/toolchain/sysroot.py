@@ -1,21 +1,40 @@
-"""Chooses the pinned sysroot and compiler of a build for an old glibc."""
+"""Chooses the pinned sysroot and compiler of a build for an old glibc, and knows the C++ library of such systems."""
 
 import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from multiep.model.declarations import BuildContext, Contribution, Sdk
-from multiep.toolchain.manylinux import limits_of
-from multiep.util.errors import UsageError
-from multiep.util.versions import is_older, major
+from multiep.core.declarations import BuildContext, Contribution, Sdk
+from multiep.core.errors import UsageError
+from multiep.core.versions import is_older, major
 
+# The limits for x64, which serve for arm64 too.
+LIMITS: Mapping[str, Mapping[str, str]] = {
+    "2.17": {"GLIBCXX": "3.4.19", "CXXABI": "1.3.7", "GCC": "4.8.0"},
+    "2.24": {"GLIBCXX": "3.4.22", "CXXABI": "1.3.10", "GCC": "4.8.0"},
+    "2.26": {"GLIBCXX": "3.4.22", "CXXABI": "1.3.10", "GCC": "4.8.0"},
+    "2.27": {"GLIBCXX": "3.4.24", "CXXABI": "1.3.11", "GCC": "7.0.0"},
+    "2.28": {"GLIBCXX": "3.4.24", "CXXABI": "1.3.11", "GCC": "7.0.0"},
+    "2.31": {"GLIBCXX": "3.4.28", "CXXABI": "1.3.12", "GCC": "7.0.0"},
+    "2.34": {"GLIBCXX": "3.4.29", "CXXABI": "1.3.13", "GCC": "7.0.0"},
+    "2.35": {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0.0"},
+    "2.36": {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0.0"},
+    "2.37": {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0.0"},
+    "2.38": {"GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0.0"},
+    "2.39": {"GLIBCXX": "3.4.33", "CXXABI": "1.3.15", "GCC": "14.0.0"},
+}
 SYSROOTS = ("2.17", "2.28")
 # By the architectures of the host and the target. conda-forge has no one version for all three.
 COMPILERS = {("x64", "x64"): "12.4.0", ("arm64", "arm64"): "13.4.0", ("x64", "arm64"): "14.3.0"}
 OLD_RUNTIME = "multiep-old-runtime"  # below CMake's build folder, in which Ninja runs every link
 LINKER_FLAGS = f"-L{OLD_RUNTIME} -specs={OLD_RUNTIME}/specs"
 _FIRST_WITH_CXX11_STRINGS = "3.4.21"
+
+
+def limits_of(glibc: str) -> Mapping[str, str]:
+    """Return the limits for a glibc of 2.17 or later, by the prefix of the symbol versions."""
+    return next(limits for oldest, limits in reversed([*LIMITS.items()]) if not is_older(glibc, oldest))
 
 
 def sysroot_for(floor: str) -> str:

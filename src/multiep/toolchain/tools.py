@@ -1,11 +1,20 @@
-"""Declares the programs that run on the host during a build, and that multiep can fetch."""
+"""Declares the programs that run on the host during a build, and says how to install the system's own."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from multiep.model.declarations import Sdk
-from multiep.toolchain.probes import version_of_program
-from multiep.util.versions import is_older
+from multiep.core.declarations import Sdk
+from multiep.core.host import Host
+from multiep.core.versions import is_older
+from multiep.toolchain.installed import version_of_program
+
+_APT = {
+    "c++": "g++",
+    "clang++": "clang",
+    "aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu",
+    "x86_64-linux-gnu-g++": "g++-x86-64-linux-gnu",
+}
+_WINGET = {"git": "Git.Git", "sccache": "Mozilla.sccache", "ccache": "Ccache.Ccache"}
 
 
 def _probe_ccache(program: Path) -> Mapping[str, str]:
@@ -42,3 +51,21 @@ PROTOC = Sdk(
     for_host=True,
     probe=version_of_program,
 )
+
+
+def winget(package: str) -> tuple[str, ...]:
+    return ("winget", "install", "--exact", "--source", "winget", "--id", package)
+
+
+def apt(host: Host, *packages: str) -> tuple[str, ...]:
+    return (*(() if host.root else ("sudo",)), "apt-get", "install", "--yes", *packages)
+
+
+def install_command(program: str, host: Host) -> tuple[str, ...]:
+    """Empty where no package is known to have that program."""
+    if host.os == "windows":
+        return winget(_WINGET[program]) if program in _WINGET else ()
+    if host.os == "macos":
+        return ("xcode-select", "--install") if program in ("git", "patch", "xcrun") else ()
+    is_known = program in (*_APT, "git", "patch", "ccache", "sccache", "distcc") or program.startswith("g++")
+    return apt(host, _APT.get(program, program)) if is_known else ()

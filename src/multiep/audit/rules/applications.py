@@ -14,8 +14,8 @@ from multiep.audit.python_applications import pip_command
 from multiep.audit.resolved import Facts, Link, Overlap
 from multiep.audit.suppliers import Supplier, runtime_of, supplier_of
 from multiep.audit.vendor_runtimes import shown_version
-from multiep.model.declarations import VendorRuntime
-from multiep.util.library_names import split_name
+from multiep.core.declarations import VendorRuntime
+from multiep.core.versions import split_name
 
 _LIBCS = {"glibc": "glibc", "musl": "musl", "bionic": "Android's Bionic"}
 _FIXES = {

@@ -13,7 +13,7 @@ from multiep.audit.python_applications import pip_command
 from multiep.audit.resolved import Facts, Link, Load, is_for_other_ep
 from multiep.audit.suppliers import PACKAGE, VENDOR, ambient_symbols, runtime_of, supplier_of
 from multiep.audit.vendor_runtimes import operator_table_of, version_of
-from multiep.util.library_names import split_name
+from multiep.core.versions import split_name
 
 # What goes wrong in the same way for a whole vendor runtime has one cause.
 _ONCE_A_RUNTIME = ("missing-vendor-runtime", "wrong-major-version")

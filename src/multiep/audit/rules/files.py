@@ -14,9 +14,9 @@ from multiep.audit.links import LINK_TO
 from multiep.audit.needs import FloorNeed, floor_needs
 from multiep.audit.resolved import Facts, relative_part
 from multiep.audit.suppliers import DRIVER, supplier_of
-from multiep.util.errors import GIVE_ACCESS
-from multiep.util.unpack.formats import UNREAD_ARCHIVE
-from multiep.util.versions import numbers
+from multiep.core.errors import GIVE_ACCESS
+from multiep.core.unpack.formats import UNREAD_ARCHIVE
+from multiep.core.versions import numbers
 
 _ARCH_WORD = re.compile(r"[._-]?(x86[_-]64|x86|x64|amd64|arm64|aarch64|i[36]86|win(32|64)|32|64)$")
 _ANDROID_PAGE = 16384

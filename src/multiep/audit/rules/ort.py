@@ -12,13 +12,11 @@ from multiep.audit.findings import Finding, listed
 from multiep.audit.resolved import Facts
 from multiep.audit.summary import telemetry_in
 from multiep.audit.suppliers import ep_of
-from multiep.model import registry
-from multiep.model.declarations import BRIDGE, ExecutionProvider
-from multiep.model.manifest import Kernels
-from multiep.model.target import Target
-from multiep.util.versions import is_older
-from multiep.workload.operators import ONNX_DOMAIN, Model, Operator
-from multiep.workload.releases import known_limits, limits_of, too_large, too_new
+from multiep.core import registry
+from multiep.core.declarations import BRIDGE, ExecutionProvider, Target
+from multiep.core.manifest import Kernels
+from multiep.core.versions import is_older
+from multiep.core.workload import ONNX_DOMAIN, Model, Operator, known_limits, limits_of, too_large, too_new
 
 _ONE_PACKAGE = "Take the core, the bridge and every provider from one package or one build."
 _ASSEMBLY = "microsoft.ml.onnxruntime.dll"

@@ -8,14 +8,13 @@ from multiep.audit.findings import Finding, listed
 from multiep.audit.resolved import Facts, Link, Process
 from multiep.audit.suppliers import ep_of, runtime_of, supplier_of
 from multiep.audit.vendor_runtimes import OperatorLink, RuntimeUse, operator_links, runtimes_of, version_of
-from multiep.model import registry
-from multiep.model.declarations import VendorRuntime
+from multiep.core import registry
+from multiep.core.declarations import VendorRuntime
+from multiep.core.versions import numbers, split_name
 from multiep.nvidia import support
 from multiep.nvidia.gpus import coverage, gpu_title
 from multiep.nvidia.machine import Machine
 from multiep.nvidia.tensorrt import is_builder_resource, resource_for, split_resources
-from multiep.util.library_names import split_name
-from multiep.util.versions import numbers
 
 
 def renamed_libraries(facts: Facts) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from multiep.audit.findings import Finding, listed
 from multiep.audit.needs import msvc_toolset
 from multiep.audit.resolved import Facts, Link
 from multiep.audit.suppliers import MSVC, MSVC_DEBUG, supplier_of
-from multiep.model import registry
-from multiep.util.versions import is_older, numbers
+from multiep.core import registry
+from multiep.core.versions import is_older, numbers
 
 # From this toolset on a std::mutex starts out as zeroes, and an older runtime crashes when it locks one.
 _CONSTEXPR_MUTEX, _LOCK = "14.40", "_Mtx_lock"

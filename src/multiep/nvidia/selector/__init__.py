@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from multiep.model.pack_index import Pack, PackageFile, PackIndex, ServedGpus
+from multiep.core.pack_index import Pack, PackageFile, PackIndex, ServedGpus
+from multiep.core.versions import numbers
 from multiep.nvidia import support
 from multiep.nvidia.gpus import parse_driver
-from multiep.util.versions import numbers
 
 C_HEADER, CSHARP_FILE = "multiep_selector.h", "MultiepSelector.cs"
 _DATA = "/* DATA */"

@@ -1,1 +1,0 @@
-"""Gets what a plan needs onto this machine: downloads, source trees and tools."""

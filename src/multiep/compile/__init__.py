@@ -1,1 +1,0 @@
-"""Checks the host, then runs upstream's `build.py`."""

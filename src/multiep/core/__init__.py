@@ -1,0 +1,1 @@
+"""What all other packages share: declarations, targets, options, stored formats, files and processes."""

@@ -1,0 +1,26 @@
+"""Describes a Python interpreter, and upstream's binding as it was compiled for one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.core.declarations import ArtifactRule
+from multiep.core.host import Interpreter
+
+PYTHON = "python"  # as the `only-for` of a pin's dependency
+
+
+def module_file(os: str) -> str:
+    return f"onnxruntime_pybind11_state.{'pyd' if os == 'windows' else 'so'}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    interpreter: Interpreter
+    module: Path  # the extension module, which has a core linked in
+    bridge: Path | None = None  # it warns at every import unless that is beside it, even with no provider to load
+    package: Path  # the `onnxruntime` folder that upstream's build fills with Python files
+    requirements: tuple[str, ...]
+    sdk_versions: Mapping[str, str]  # what it was built with, by kind of pin
+    carried: tuple[tuple[ArtifactRule, Path], ...] = ()  # the files of `Contribution.for_wheel`
+    glibc: str | None = None  # the floor that it was built for

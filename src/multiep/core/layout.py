@@ -1,0 +1,55 @@
+"""The folders of one target's output."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.core.declarations import Target
+
+MANIFEST, VENDOR_MANIFEST, PACK_MANIFEST = "runtime-manifest.json", "vendor-manifest.json", "pack-manifest.json"
+RUNTIME, METADATA, PACKAGES, PACKS = "onnxruntime-runtime", "runtime-metadata", "packages", "packs"
+SET_ASIDE = "set-aside"  # holds files that the user changed, where a run would have replaced them
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    root: Path
+
+    @property
+    def runtime(self) -> Path:
+        """Return the folder of ONNX Runtime's own files, with headers and licences and without vendor libraries."""
+        return self.root / RUNTIME
+
+    def is_native(self, path: Path) -> bool:
+        """Tell whether a path is, or is in, a platform's folder of libraries."""
+        return path.relative_to(self.root).parts[:3:2] == ("runtimes", "native")
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / METADATA / MANIFEST
+
+    @property
+    def created(self) -> Path:
+        """Return the list of files that multiep made, which are the only ones that it may delete."""
+        return self.root / METADATA / "created-files.json"
+
+    @property
+    def packages(self) -> Path:
+        """Return the folder of the packages. A run adds to it, and replaces only a package of its own name."""
+        return self.root / PACKAGES
+
+    @property
+    def packs(self) -> Path:
+        """Return the folder of `--packs`, which runs add to as well."""
+        return self.root / PACKS
+
+
+@dataclass(frozen=True)
+class Layout(OutputFolder):
+    """The output folder of one target."""
+
+    target: Target
+
+    @property
+    def native(self) -> Path:
+        """Return the folder of all the libraries that an application ships."""
+        return self.root / "runtimes" / self.target.platform.name / "native"

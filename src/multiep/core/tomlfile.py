@@ -1,0 +1,52 @@
+"""Reads a TOML file into a typed, validated structure."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from multiep.core import console
+from multiep.core.errors import UsageError
+from multiep.core.files import regular_file
+
+_Shape = TypeVar("_Shape")
+
+BACKSLASHES = "Between double quotes a backslash starts an escape, so write a path with / or between single quotes."
+# What people type, by a pattern for the line that TOML refuses, and by one for msgspec's message.
+_ON_SYNTAX = {
+    r'"[^"]*\\': BACKSLASHES,
+    r"[\u2018\u2019\u201c\u201d\u201e]": "That line has typographic quotes, and TOML takes only straight ones.",
+    r"\xa0": "That line has a no-break space, as text from a web page does. Type a plain one.",
+}
+_ON_SHAPE = {
+    r"Expected `str( \| null)?`, got `(int|float)`": 'Put the value in quotes, as in "2.30".',
+    r"unknown field `\w+_\w+`": "A key has - between its words, and not _.",
+}
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    """A TOML table in which a misspelt key is an error, never a silent default."""
+
+
+def read_toml(path: Path, shape: type[_Shape], *, see: str) -> _Shape:
+    console.debug(f"Reading {path}")
+    fix = f"Correct the file; {see} describes it."
+    try:
+        # utf-8-sig: Windows editors start UTF-8 files with a byte order mark.
+        text = regular_file(path).read_text(encoding="utf-8-sig")
+        return msgspec.convert(tomllib.loads(text), shape)
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text, which TOML requires.", "Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise UsageError(f"{path}: {error}", _advice(line, _ON_SYNTAX, fix)) from error
+    except (OSError, msgspec.ValidationError) as error:
+        raise UsageError(f"{path}: {error}", _advice(str(error), _ON_SHAPE, fix)) from error
+
+
+def _advice(text: str, known: Mapping[str, str], general: str) -> str:
+    return " ".join([*(advice for pattern, advice in known.items() if re.search(pattern, text)), general])

@@ -1,0 +1,85 @@
+"""The zip format, with ZIP64 where it is needed. `zipfile` cannot take data that was deflated on other threads."""
+
+import struct
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from multiep.core.errors import ToolError
+from multiep.formats.archives import archives
+from multiep.formats.deflate import deflating
+from multiep.pipeline.members import Copier, Member, copying
+from multiep.pipeline.plan import PackageFormat
+
+LARGE = 0xF0000000  # from here on a size gets 64 bits, with room for data that grows when it is deflated
+_FULL, _MOST_ENTRIES = 0xFFFFFFFF, 0xFFFF
+_PLAIN, _ZIP64, _UNIX, _UTF8, _DEFLATED = 20, 45, 3 << 8, 0x800, 8
+
+
+def write_zip(path: Path, members: Sequence[Member], timestamp: int) -> None:
+    year, month, day, hour, minute, second = time.gmtime(timestamp)[:6]
+    when = (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
+    with path.open("wb") as file, copying("zip", members) as copier:
+        directory = b"".join(_entry(file, member, when, copier) for member in members)
+        start, count = file.tell(), len(members)
+        file.write(directory)
+        if start >= LARGE or count >= _MOST_ENTRIES:
+            sizes = (count, count, len(directory), start)
+            file.write(struct.pack("<4sQHH8xQQQQ", b"PK\6\6", 44, _UNIX | _ZIP64, _ZIP64, *sizes))
+            file.write(struct.pack("<4s4xQI", b"PK\6\7", start + len(directory), 1))
+            start, count = _FULL, _MOST_ENTRIES
+        file.write(struct.pack("<4s4xHHII2x", b"PK\5\6", count, count, len(directory), start))
+
+
+def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> bytes:
+    """Write one member, and return its record for the central directory."""
+    name, start = member.name.encode(), file.tell()
+    is_large = max(member.size, start) >= LARGE
+    version = _ZIP64 if is_large else _PLAIN
+
+    def header(crc: int, *numbers: int) -> tuple[bytes, bytes]:
+        extra = struct.pack(f"<HH{len(numbers)}Q", 1, 8 * len(numbers), *numbers) if is_large else b""
+        size, packed = (_FULL, _FULL) if is_large else numbers[:2]
+        return struct.pack(
+            "<HHHIIIIHH", version, _UTF8, _DEFLATED, when, crc, packed, size, len(name), len(extra)
+        ), extra
+
+    def write_local_header(crc: int, size: int, packed: int) -> None:
+        fields, extra = header(crc, size, packed)
+        file.write(b"PK\3\4" + fields + name + extra)
+
+    write_local_header(0, 0, 0)
+    data_start = file.tell()
+    with deflating(file) as deflater:
+        deflater.expect(member)
+        copier.copy(member, deflater)
+    end = file.tell()
+    file.seek(start)
+    write_local_header(deflater.crc, deflater.size, end - data_start)
+    file.seek(end)
+    fields, extra = header(deflater.crc, deflater.size, end - data_start, start)
+    tail = struct.pack("<6xII", member.mode << 16, _FULL if is_large else start)
+    return b"PK\1\2" + struct.pack("<H", _UNIX | version) + fields + tail + name + extra
+
+
+def compare_zip(path: Path, members: Sequence[Member]) -> None:
+    """Raise unless the file reads back as these members, byte for byte, and nothing else."""
+    from multiep.core.unpack.zip import content_of  # it inflates with zlib-ng, in two thirds of `zipfile`'s time
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for entry, member in zip(archive.infolist(), members, strict=True):
+                with member.open() as source:
+                    if any(chunk != source.read(len(chunk)) for chunk in content_of(archive, entry)) or source.read(1):
+                        raise ValueError(f"{member.name} differs")
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ToolError(
+            f"{path.name} does not read back as it was written: {error}.",
+            "Check the disk, and that nothing changes the files meanwhile. Then run it again.",
+        ) from error
+
+
+# Many zip tools turn a link into a text file.
+FORMAT = PackageFormat(name="zip", lay_out=archives("zip", with_links=False), write=write_zip, compare=compare_zip)

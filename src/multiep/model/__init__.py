@@ -1,1 +1,0 @@
-"""The types that all layers share: declarations, targets, hosts, options, pins and the manifest."""

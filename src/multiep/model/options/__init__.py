@@ -1,1 +1,0 @@
-"""The choices that users make through flags, keyword arguments and multiep.toml."""

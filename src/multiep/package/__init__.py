@@ -1,1 +1,0 @@
-"""Turns a staged folder into archives."""

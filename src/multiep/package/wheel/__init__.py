@@ -1,1 +1,0 @@
-"""Lays out Python wheels. formats/whl.py declares the format."""

@@ -1,1 +1,0 @@
-"""Plugin EPs: providers that are libraries of their own, behind a stable C interface."""

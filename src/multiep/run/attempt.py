@@ -1,0 +1,76 @@
+"""Runs steps in a helper process of their own, and records how far they got."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from multiep.run.remote import EndedError, RefusedError, Remote, Runner, started
+
+ADDING = "adding the provider"
+NO_KERNELS = "nodes that are assigned to the default CPU EP"
+_SOURCE_POSITION = re.compile(r"\S+\.(cc|h):\d+ .*?(\[ONNXRuntimeError\] : \d+ : \w+ : | was false\. (?=[A-Z]))")
+# ORT's search for devices says the first under Wine, whatever the EP. The second comes of our own profiling.
+_NOISE = re.compile(r"Failed to create DXGI factory\.|Could not write a profile because no model was loaded\.")
+
+
+@dataclass
+class Attempt:
+    """The record of one helper process. The steps keep `stage` up to date, so that a crash can be placed."""
+
+    stage: str = "loading the library"
+    version: str | None = None
+    error: str | None = None  # the message with which ONNX Runtime or the loader refused
+    crash: str | None = None  # how the process died or hung
+    log: str = ""
+    finished: bool = False  # a library may also end the process with exit code 0
+
+    @property
+    def failure(self) -> str | None:
+        """Say what went wrong and at which stage, or return None if nothing did."""
+        if self.error:
+            return f"{_SOURCE_POSITION.sub('', self.error)} (while {self.stage})"
+        return f"{self.crash or 'the process ended'} while {self.stage}" if self.crash or not self.finished else None
+
+
+def run_in_helper(
+    steps: Callable[[Remote, Attempt], None], runner: Runner, timeout: float, preloaded: Sequence[Path] = ()
+) -> Attempt:
+    attempt = Attempt()
+    with started(runner, timeout) as remote:
+        try:
+            _preload(preloaded, remote, attempt)
+            steps(remote, attempt)
+            attempt.finished = True
+        except RefusedError as error:
+            attempt.error = str(error)
+        except EndedError:
+            pass
+        attempt.crash, attempt.log = remote.finish(), remote.log
+    if attempt.error:
+        # The status often says only "Failed to load shared library"; the loader's reason is in the log.
+        news = " ".join(line for line in attempt.log.splitlines() if line not in attempt.error)
+        attempt.error = " ".join(_NOISE.sub("", f"{attempt.error} {news}").split())
+    return attempt
+
+
+def _preload(libraries: Sequence[Path], remote: Remote, attempt: Attempt) -> None:
+    """Open those that can be opened, which may need each other. One that cannot matters only to what imports it."""
+    stage, pending, count = attempt.stage, list(libraries), 0
+    while count != (count := len(pending)):
+        for library in pending[::-1]:
+            attempt.stage = f"loading {library.name}"
+            with suppress(RefusedError):
+                remote.open(library)
+                pending.remove(library)
+    attempt.stage = stage
+
+
+_NO_DRIVER = re.compile(r"Failed to get a WebGPU adapter")
+
+
+def no_driver(error: str | None) -> str | None:
+    """Recognise the error of a plugin that offers a GPU, and finds only in a session that it has no driver for it."""
+    said = _NO_DRIVER.search(error or "")
+    return f"registered, but no device here has a driver that it can use: {said[0]}" if said else None

@@ -1,0 +1,334 @@
+"""Runs the smoke test: the built-in model and the user's on each EP and each plugin, each in a process of its own."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from multiep.audit.build_info import is_built_with
+from multiep.audit.bundle import DamagedCoreError, unread_in
+from multiep.audit.criteria import Criteria
+from multiep.audit.facts import Binary, too_old
+from multiep.audit.findings import listed
+from multiep.audit.inspection import audit
+from multiep.audit.readers import read_binary
+from multiep.audit.resolved import ResolvedBundle
+from multiep.binary.raw import DamagedError
+from multiep.core import console, registry
+from multiep.core.declarations import ExecutionProvider, Platform
+from multiep.core.errors import UsageError
+from multiep.core.host import Host
+from multiep.core.manifest import StaticLink
+from multiep.core.target import CPU
+from multiep.core.workload import NO_MODELS, Model, Workload, too_large
+from multiep.run.attempt import ADDING, NO_KERNELS, Attempt, no_driver
+from multiep.run.builtin_models import DENSE, MUL
+from multiep.run.core import Core, found_core, judge_load_failure, may_have_died_without, stand_in
+from multiep.run.inputs import UnfedInputError, read_given, require_fitting, require_known_names
+from multiep.run.measure import RUNNING, Configure, Measurement, ModelDriver, Selected, on_devices
+from multiep.run.ortapi import CANNOT_ADD, Environment, PluginEnvironment, Session
+from multiep.run.plugins import Plugin, read_plugin, shipped_with
+from multiep.run.remote import RefusedError, Remote
+from multiep.run.report import (
+    Device,
+    ModelResult,
+    ModelRun,
+    PluginResult,
+    ProviderResult,
+    SmokeResult,
+    Verdict,
+    inputs_of,
+)
+from multiep.run.runners import UnlinkableError
+
+_NOT_BUILT = re.compile(r"is not (enabled|supported) in this build")
+_UNREGISTERED = re.compile(r"(\S+):\w+\(-?\d+\) is not a registered function/op")
+NO_DEVICE = "registered, but no device here"
+DEFAULT_TIMEOUT = 120.0
+
+
+def providers_of(core: Core) -> list[ExecutionProvider]:
+    """List a core's EPs, the CPU first. It may export one that is not shipped, and load one that it does not export."""
+    others = dict(registry.providers())
+    cpu = others.pop(CPU)
+    return [cpu, *(ep for ep in others.values() if _has_provider(core, ep))]
+
+
+def attempt_provider(core: Core, ep: ExecutionProvider, driver: Path | None = None) -> Attempt:
+    """Run the built-in model without CPU fallback. `driver` is loaded first, and the provider then finds it by name."""
+
+    def steps(remote: Remote, attempt: Attempt) -> None:
+        environment = Environment(remote, core.binary, attempt)
+        # The core delay-loads these only once it has a device, and "loaded" must hold for them too.
+        for delayed in (imported.name for imported in core.binary.imports if imported.delayed):
+            if any(rule.pattern.lower() == delayed.lower() for rule in ep.artifacts):
+                attempt.stage = f"loading {delayed}"
+                remote.open(core.binary.path.with_name(delayed))
+        if driver:
+            attempt.stage = f"loading a stand-in for {driver.name}"
+            remote.open(driver)
+        options = environment.session_options(cpu_fallback=ep.name == CPU)
+        environment.ort.call("SetIntraOpNumThreads", options, 1)
+        environment.add_provider(options, ep)
+        attempt.stage = "creating the session"
+        session = Session(environment.ort, environment.pointer, options, DENSE.encoded())
+        attempt.stage = "running the model"
+        session.check(DENSE)
+        attempt.stage = "shutting down"
+        session.close()
+        environment.close()
+
+    return core.attempt(steps)
+
+
+def judge_provider(core: Core, ep: ExecutionProvider, attempt: Attempt) -> Verdict:
+    return _retry_with_stand_in(core, ep, attempt) or _judge(core, ep, attempt)
+
+
+def _retry_with_stand_in(core: Core, ep: ExecutionProvider, attempt: Attempt) -> Verdict | None:
+    """Try again with a stand-in driver, if this machine's lack of a driver may be what ended the attempt."""
+    driver = ep.eager_driver
+    file = driver.files.get(core.platform.os) if driver and core.platform else None
+    if not (driver and file and may_have_died_without(driver, file, attempt, core)):
+        return None
+    cause = f"this machine has no {file}, and the provider of {attempt.version} cannot load without one"
+    with stand_in(driver, file, core.runner) as library:
+        if library is None:
+            is_sound = audit(core.binary.path.parent, Criteria(search_paths=core.search_paths)).ok
+            return Verdict("not-run", f"{cause}; with gcc on PATH it is tried with a stand-in") if is_sound else None
+        verdict = _judge(core, ep, attempt_provider(core, ep, library))
+    return Verdict("loaded", f"with a stand-in driver: {cause}") if verdict.state == "loaded" else verdict
+
+
+def _judge(core: Core, ep: ExecutionProvider, attempt: Attempt) -> Verdict:
+    if not attempt.failure:
+        return Verdict("ran")
+    if (error := attempt.error) and not attempt.crash:
+        is_loaded = not attempt.stage.startswith("loading")
+        has_it = is_built_with(core.binary, ep)
+        says_so = (ep.export and ep.export in error) or _NOT_BUILT.search(error)
+        if is_loaded and not has_it and (says_so or (has_it is False and not ep.library)):
+            return Verdict("failed", f"{core.binary.path.name} was built without {ep.title}")
+        if CANNOT_ADD in error:
+            return Verdict("not-run", CANNOT_ADD)
+        if is_loaded and ep.no_device and re.search(ep.no_device, f"{error} {attempt.log}"):
+            return Verdict("loaded", "this machine has no device or driver for it")
+        if NO_KERNELS in error and any(ep.name in other.implies for other in providers_of(core)):
+            return Verdict("loaded", "it is the minimal build, which has no kernels of its own")
+    loading = _provider_file(core, ep) if attempt.stage == ADDING else None
+    return judge_load_failure(core, attempt, loading) or Verdict("failed", attempt.failure)
+
+
+def _provider_file(core: Core, ep: ExecutionProvider) -> Path | None:
+    """Return where the EP's own library belongs, whether or not it is there."""
+    if not ep.library or not core.platform:
+        return None
+    file = core.binary.path.with_name(core.platform.library(ep.library))
+    siblings = file.parent.glob("*") if core.platform.format == "pe" else ()
+    return next((sibling for sibling in siblings if sibling.name.lower() == file.name), file)
+
+
+def _has_provider(core: Core, ep: ExecutionProvider) -> bool:
+    """Say whether to try this EP. A damaged library is tried, and a plugin with its name is tried as a plugin."""
+    if (file := _provider_file(core, ep)) is None:
+        described = ResolvedBundle(bundle=core.bundle, criteria=Criteria(), loads=())
+        return bool(is_built_with(core.binary, ep)) and not described.is_left_out(core.binary, ep)
+    binary = None
+    with suppress(DamagedError, OSError):
+        binary = read_binary(file)
+    return file.exists() and not (binary and binary.ep_kind == "pure")
+
+
+def require_runnable(workload: Workload) -> None:
+    """Refuse what would stop the models' run. A build asks this before it compiles."""
+    require_known_names([port for model in workload.models for port in model.inputs], workload.options)
+    given = read_given(workload.options)
+    for model in workload.models:
+        require_fitting(model, given)
+        if fault := too_large(model):
+            raise UsageError(*fault)
+        if absent := [name for name in model.weight_files if not (model.path.parent / name).is_file()]:
+            fix = f"Put the model's external data in {model.path.parent}."
+            raise UsageError(f"{model.name} keeps its weights in {listed(absent)}, which cannot be found.", fix)
+
+
+def run_models(workload: Workload, core: Core, basics: SmokeResult, plugins: Sequence[Plugin]) -> Iterator[ModelResult]:
+    """Run each model wherever the built-in one ran, and on each plugin that has a device."""
+    places: dict[str, Configure | None] = {}
+    for provider in (provider for provider in basics.providers if provider.name != CPU):
+        places[provider.name] = partial(_on_provider, core, provider.name) if provider.state == "ran" else None
+    for plugin, result in zip(plugins, basics.plugins, strict=True):
+        selected = [Selected([device], plugin.options.get(device.type, {})) for device in result.devices[:1]]
+        configure = on_devices(core, [plugin], selected, workload.options)
+        places[f"plugin {plugin.name}"] = configure if selected and result.state != "failed" else None
+    cpu = next((provider for provider in basics.providers if provider.name == CPU), None)
+    for model in workload.models:
+        console.step(f"Running {model.name}")
+        if cpu and cpu.state == "not-run":  # an emulator falls short, which is no fault of the model's
+            yield ModelResult(model.name, (ModelRun(CPU, cpu.state, cpu.reason),))
+        else:
+            yield _run_model(model, workload, core.ready_for(plugins), places)
+
+
+def _run_model(model: Model, workload: Workload, core: Core, places: Mapping[str, Configure | None]) -> ModelResult:
+    with ModelDriver(model.path, core, workload.options) as driver:
+        try:
+            reference = driver.run_on_cpu()
+        except UnfedInputError as error:
+            return ModelResult(model.name, (ModelRun(CPU, "loaded", f"its session opens. {error.message}"),))
+        if reference.attempt.failure:
+            return ModelResult(model.name, (ModelRun(CPU, *_why_the_cpu_failed(model, reference)),))
+        runs = [
+            driver.judge(name, driver.run(configure))
+            if configure
+            else ModelRun(name, "not-run", "it did not run the built-in model here")
+            for name, configure in places.items()
+        ]
+        return ModelResult(model.name, (driver.judge(CPU, reference), *runs), inputs_of(reference.inputs))
+
+
+def _on_provider(core: Core, name: str, remote: Remote, attempt: Attempt) -> tuple[Environment, int]:
+    """Add an EP and then those that it implies, which an application puts between it and the CPU."""
+    environment, known = Environment(remote, core.binary, attempt), registry.providers()
+    options = environment.session_options(cpu_fallback=True)
+    for ep in (name, *known[name].implies):
+        environment.add_provider(options, known[ep])
+    return environment, options
+
+
+def _why_the_cpu_failed(model: Model, reference: Measurement) -> Verdict:
+    failure = reference.attempt.failure or ""
+    unregistered, custom = _UNREGISTERED.search(failure), [op for op in model.operators if op.is_custom]
+    if unregistered and any(operator.domain == unregistered[1] for operator in custom):
+        return Verdict("not-run", f"the application must register its custom operators: {listed(map(str, custom))}")
+    if reference.attempt.error and reference.attempt.stage == RUNNING:
+        return Verdict("failed", f"{failure}. If the inputs do not suit the model, give --dim or --input")
+    return Verdict("failed", failure)
+
+
+@dataclass
+class _Progress:
+    devices: Sequence[Device] | None = None  # None until the plugin is registered
+    ran: list[str] = field(default_factory=list)
+
+
+def try_plugin(plugin: Plugin, core: Core, *, run: bool = True) -> PluginResult:
+    """Register the plugin and, with `run`, run a built-in model. A fault that its file shows fails on any host."""
+    if fault := _fault(plugin, core.binary):
+        return PluginResult(plugin.name, "failed", fault)
+    core = core.ready_for([plugin])
+    if core.why_not_runnable:
+        return PluginResult(plugin.name, "not-run", core.why_not_runnable)
+    progress = _Progress()
+
+    def steps(remote: Remote, attempt: Attempt) -> None:
+        environment = PluginEnvironment(remote, core.binary, attempt)
+        progress.devices = environment.register(plugin)
+        for device in progress.devices if run else ():
+            if operators := _run_on(device, plugin, environment, attempt):
+                progress.ran.append(f"{operators} with {device.title}")
+        environment.close()
+
+    attempt = core.attempt(steps)
+    verdict = _failure(plugin, core, attempt, progress) if attempt.failure else _success(progress, run)
+    return PluginResult(plugin.name, *verdict, progress.devices is not None, tuple(progress.devices or ()))
+
+
+def _fault(plugin: Plugin, core: Binary) -> str | None:
+    try:
+        binary = read_plugin(plugin.library)
+    except UsageError as error:
+        return f"{error.message} {error.fix}"
+    name = plugin.library.name
+    if not binary.fits(core):
+        kinds = [f"{library.os or library.format} {library.arch}" for library in (binary, core)]
+        return f"{name} is for {kinds[0]}, and the core for {kinds[1]}. Use a build for the core's platform."
+    if message := too_old(next(iter(core.ort.releases), plugin.oldest_ort), name, plugin.oldest_ort):
+        return f"{message} Use a later core."
+    if binary.ep_kind == "hybrid" and binary.path.parent != core.path.parent:
+        return f"{name} is also a provider, and so works only with the core of its own build. Use the core beside it."
+    return None
+
+
+def _run_on(device: Device, plugin: Plugin, environment: PluginEnvironment, attempt: Attempt) -> str | None:
+    """Run the first built-in model that the device takes whole, and return its title."""
+    for model in (DENSE, MUL):
+        options = environment.session_options(cpu_fallback=False)
+        environment.add_devices(options, [device], plugin.options.get(device.type, {}))
+        attempt.stage = f"creating a session with {device.title}"
+        try:
+            session = Session(environment.ort, environment.pointer, options, model.encoded())
+        except RefusedError as error:
+            if NO_KERNELS not in str(error):
+                raise
+            environment.ort.release("SessionOptions", options)
+            environment.ort.remote.forget_log()
+            continue
+        attempt.stage = f"running {model.title} with {device.title}"
+        session.check(model)
+        attempt.stage = "releasing the session"
+        session.close()
+        return model.title
+    return None
+
+
+def _success(progress: _Progress, run: bool) -> Verdict:
+    if progress.ran:
+        return Verdict("ran", f"{'; '.join(progress.ran)}, without CPU fallback")
+    if not progress.devices:
+        return Verdict("loaded", NO_DEVICE)
+    return Verdict("loaded", "registered, and takes neither test model whole" if run else "registered")
+
+
+def _failure(plugin: Plugin, core: Core, attempt: Attempt, progress: _Progress) -> Verdict:
+    if not attempt.crash and (reason := no_driver(attempt.error)):
+        return Verdict("loaded", reason)
+    loading = plugin.library if progress.devices is None else None
+    return judge_load_failure(core, attempt, loading) or Verdict("failed", attempt.failure)
+
+
+def smoke_test(
+    path: Path,
+    host: Host,
+    eps: Sequence[ExecutionProvider] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    search_paths: Sequence[Path] = (),
+    plugins_for: Callable[[Platform], Sequence[Plugin]] = lambda platform: (),
+    workload: Workload = NO_MODELS,
+    link: StaticLink | None = None,
+) -> SmokeResult:
+    """Try the given EPs, or else all that the core has. If nothing is named, also try the plugins that ship with it."""
+    require_runnable(workload)
+    try:
+        with found_core(path, host, search_paths, timeout, link) as core:
+            named = plugins_for(core.platform) if core.platform else ()
+            plugins = named or ([] if eps else shipped_with(core.binary, core.bundle))
+            eps, unread = eps or providers_of(core), unread_in(core.bundle)
+            tried = tuple(try_plugin(plugin, core) for plugin in plugins)
+            if core.why_not_runnable:
+                return replace(
+                    not_run(eps, core.why_not_runnable, workload=workload), plugins=tried, not_checked=unread
+                )
+            attempts = [(ep, attempt_provider(core, ep)) for ep in eps]
+            version = next((attempt.version for _, attempt in attempts if attempt.version), None)
+            results = tuple(ProviderResult(ep.name, *judge_provider(core, ep, attempt)) for ep, attempt in attempts)
+            basics = SmokeResult(version, core.runner_name, results, tried, not_checked=unread)
+            return replace(basics, models=tuple(run_models(workload, core, basics, plugins)))
+    except (DamagedCoreError, UnlinkableError) as error:
+        return SmokeResult(None, None, (ProviderResult(CPU, "failed", error.message),))
+
+
+def not_run(
+    eps: Sequence[ExecutionProvider], reason: str, plugins: Sequence[Plugin] = (), workload: Workload = NO_MODELS
+) -> SmokeResult:
+    return SmokeResult(
+        None,
+        None,
+        tuple(ProviderResult(ep.name, "not-run", reason) for ep in eps),
+        tuple(PluginResult(plugin.name, "not-run", reason) for plugin in plugins),
+        tuple(ModelResult(model.name, (ModelRun(CPU, "not-run", reason),)) for model in workload.models),
+    )

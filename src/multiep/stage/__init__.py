@@ -1,1 +1,0 @@
-"""Lays out `outputs/<target>/`."""

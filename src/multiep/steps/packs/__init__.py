@@ -1,1 +1,0 @@
-"""Delivers a target as a base package and a GPU pack, with their index and the selector."""

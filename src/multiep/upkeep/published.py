@@ -1,0 +1,311 @@
+"""`pins add VERSION --published` pins the makers' binaries of a release, from the registries alone."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from multiep.audit.build_info import is_built_with, library_names
+from multiep.audit.facts import Binary
+from multiep.audit.readers import read_binary
+from multiep.binary.raw import DamagedError
+from multiep.core import console, registry
+from multiep.core.declarations import ExecutionProvider, Platform, VendorRuntime
+from multiep.core.errors import ToolError, UsageError
+from multiep.core.files import walk_files
+from multiep.core.locks import scratch_folder
+from multiep.core.pins import Combination, Download, GitSource, GpuCode, OrtPin, Published, UsesOtherPins
+from multiep.core.results import Printed, Result
+from multiep.core.target import CPU
+from multiep.core.unpack import unpack
+from multiep.core.versions import is_older, leading, numbers, split_name
+from multiep.pins import registries
+from multiep.pins.cache import Cache
+from multiep.pins.store import LATEST, ORT, STACK, PinStore
+from multiep.upkeep.add import nearest_pin
+from multiep.upkeep.folder import require_free_name, write_pin
+from multiep.upkeep.served import choose_release, releases_served
+from multiep.workspace import Workspace
+
+_CORE = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class PackageContents:
+    """What one package has for one platform."""
+
+    published: Published
+    release: str | None  # as its core states it
+    refusals: frozenset[str]
+    runtimes: dict[str, str]  # a kind of pin -> the release that the providers are bound to, such as `13`
+
+
+def read_package(download: Download, cache: Cache) -> list[PackageContents]:
+    """Unpack only the cores and providers, into a temporary folder, and read them."""
+    stems = {_CORE, *(ep.library for ep in registry.providers().values())}
+    entries: list[PurePosixPath] = []
+
+    def is_read(entry: str) -> bool:
+        entries.append(PurePosixPath(entry))
+        return split_name(entry).stem in stems
+
+    with scratch_folder() as scratch:
+        unpack(cache.path_of(download), scratch, is_read)
+        try:
+            binaries = [binary for path in walk_files(scratch) if (binary := read_binary(path))]
+        except DamagedError as error:
+            raise ToolError(f"A library in {download.file_name} is damaged: {error}.") from error
+        notices = min((entry.parent for entry in entries if entry.name == "LICENSE"), key=_depth, default=None)
+        found = {}
+        for core in (binary for binary in binaries if binary.is_core):
+            folder = PurePosixPath(core.path.parent.relative_to(scratch).as_posix())
+            beside = [binary for binary in binaries if binary.path.parent == core.path.parent]
+            names = [entry.name for entry in entries if entry.parent == folder]
+            for platform in filter(core.is_for, registry.platforms().values()):
+                eps = dict(_eps(core, beside, platform))
+                providers = [provider for provider in eps.values() if provider]
+                runtimes = list(dict.fromkeys(runtime for ep in eps for runtime in ep.runtimes))
+                code = next((provider.gpu_code for ep, provider in eps.items() if provider and ep.has_gpu_code), None)
+                published = Published(
+                    platform=platform.name,
+                    eps=tuple(sorted(ep.name for ep in eps)),
+                    folder=str(folder),
+                    download=download,
+                    notices=str(notices) if notices and notices.parts else None,
+                    carries=tuple(runtime.pin for runtime in runtimes if _of_runtime(runtime, names)),
+                    commit=core.ort.commit,
+                    gpu_code=GpuCode(code.sass, code.ptx, code.ptx_isa) if code else None,
+                )
+                release = next(iter(core.ort.releases), None)
+                found[platform.name] = PackageContents(
+                    published, release, core.ort.refusals, dict(_releases(runtimes, providers))
+                )
+    return list(found.values())
+
+
+def _depth(folder: PurePosixPath) -> int:
+    return len(folder.parts)
+
+
+def _eps(
+    core: Binary, beside: Sequence[Binary], platform: Platform
+) -> Iterator[tuple[ExecutionProvider, Binary | None]]:
+    """Yield each EP that the core can use, with its provider library, or None if it is inside the core."""
+    for ep in (ep for ep in registry.providers().values() if ep.name != CPU and ep.runs_on(platform.name)):
+        if ep.library:
+            yield from ((ep, binary) for binary in beside if binary.path.name == platform.library(ep.library))
+        elif is_built_with(core, ep):
+            yield ep, None
+
+
+def _releases(runtimes: Sequence[VendorRuntime], providers: Sequence[Binary]) -> Iterator[tuple[str, str]]:
+    """Yield each runtime's release, from the providers' imports, or else from the names that they open on demand."""
+    imported = [library.name for provider in providers for library in provider.imports]
+    for runtime in runtimes:
+        names = _of_runtime(runtime, imported) or _of_runtime(
+            runtime, [name for provider in providers for name in sorted(library_names(provider))]
+        )
+        if release := next(filter(None, (runtime.release_of(split_name(name)) for name in names)), None):
+            yield runtime.pin, release
+
+
+def _of_runtime(runtime: VendorRuntime, names: Sequence[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(runtime.pattern, name.lower())]
+
+
+class PinnedGpuCode(Printed, frozen=True):
+    sass: Sequence[str]
+    ptx: Sequence[str]
+    ptx_isa: str | None
+
+
+class PinnedPackage(Printed, frozen=True):
+    platform: str
+    eps: Sequence[str]
+    folder: str
+    download: Download
+    notices: str | None
+    carries: Sequence[str]
+    commit: str | None
+    gpu_code: PinnedGpuCode | None
+
+    @classmethod
+    def of(cls, package: Published) -> "PinnedPackage":
+        """A pin's own types cannot be printed, as their keys have dashes."""
+        code = PinnedGpuCode(**asdict(package.gpu_code)) if package.gpu_code else None
+        values: dict[str, Any] = asdict(package) | {"gpu_code": code}
+        return cls(**values)
+
+
+class AddedRelease(Result, frozen=True):
+    """The new pin of `pins add --published`. `runtimes` has the vendor releases that its providers ask for."""
+
+    name: str
+    path: Path
+    like: str
+    release: str
+    uses: Mapping[str, str]
+    ships: Mapping[str, str]
+    combinations: Sequence[Combination]
+    packages: Sequence[PinnedPackage]
+    runtimes: Mapping[str, str]
+    concerns: list[str]
+    notes: list[str]
+
+    def to_text(self) -> str:
+        pairs = [f"{pair.platform}: {pair.core} with {pair.providers}" for pair in self.combinations]
+        sections = {
+            "Packages": [_describe(package) for package in self.packages],
+            "The providers ask for": [f"{kind} {release}" for kind, release in self.runtimes.items()],
+            "Pairs for --combine": pairs,
+            "Needs attention": self.concerns,
+            "Notes": self.notes,
+        }
+        blocks = ["\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
+        return "\n\n".join([f"Wrote {self.path}\nUse it with --ort {self.name}", *blocks])
+
+
+def _describe(package: PinnedPackage) -> str:
+    code = package.gpu_code
+    gpus = f"; SM {', '.join(code.sass) or 'none'}; PTX {', '.join(code.ptx) or 'none'}" if code else ""
+    return f"{package.platform:<12} {', '.join(package.eps) or 'cpu'}: {package.download.file_name}{gpus}"
+
+
+def add_published(version: str, workspace: Workspace, *, name: str | None, like: str | None) -> AddedRelease:
+    """Download and read every maker's package of a release, and only then write its pin."""
+    pins, wanted, concerns = workspace.pins, version.strip().lower().removeprefix("v"), list[str]()
+    if wanted != LATEST and not re.fullmatch(r"\d{1,4}(\.\d{1,4}){1,2}", wanted, re.ASCII):
+        raise UsageError(f"'{version}' is not a release number.", "Write it like 1.30.0, 1.30 or latest.")
+    if name is not None or len(numbers(wanted)) == 3:
+        require_free_name(wanted if name is None else name, pins)
+    if like is not None:
+        like = pins.resolve_ort(like)
+        pins.ort(like)
+    packages = [package for package in pins.makers.packages if package.origin != "npm" or registries.can_ask_npm()]
+    if left_out := [package.name for package in pins.makers.packages if package not in packages]:
+        concerns.append(f"npm is not installed, so {', '.join(left_out)} is left out. Install it, and pin anew.")
+    served = releases_served(pins.makers, packages)
+    version = choose_release(wanted, served, packages[0])
+    name = name or version
+    require_free_name(name, pins)
+
+    notes: list[str] = []
+    found = _read_all(version, served[version], workspace, notes)
+    if not found:
+        fix = f"Choose a later release, or pin its source: multiep pins add v{version}"
+        raise UsageError(f"No package of ONNX Runtime {version} holds the core as a library of its own.", fix)
+    like = like or nearest_pin(version, pins)
+    base, runtimes = pins.ort(like), {kind: release for item in found for kind, release in item.runtimes.items()}
+    uses = _uses(base, runtimes, pins, concerns)
+    pin = OrtPin(
+        schema=1,
+        version=version,
+        source=_source(version, pins, notes),
+        uses=uses,
+        ships={kind: ships for kind, ships in base.ships.items() if uses.get(kind) == base.uses.get(kind)},
+        published=tuple(sorted((item.published for item in found), key=lambda package: package.platform)),
+        combinations=tuple(_combinations(pins.makers.combinations, found, notes)),
+    )
+    if copied := [kind for kind in uses if kind not in runtimes]:
+        notes.append(f"The binaries do not state these, so they are those of {like}: {', '.join(copied)}.")
+    path = write_pin(name, f"Made by `multiep pins add {version} --published`.", _as_table(pin), workspace)
+    pinned = [PinnedPackage.of(package) for package in pin.published]
+    return AddedRelease(
+        name, path, like, version, pin.uses, pin.ships, pin.combinations, pinned, runtimes, concerns, notes
+    )
+
+
+def _read_all(
+    version: str, downloads: Sequence[Download], workspace: Workspace, notes: list[str]
+) -> list[PackageContents]:
+    """Return the contents of the packages that add a platform or an EP to those before them."""
+    kept: list[PackageContents] = []
+    # npm lists no SHA-256. Where another pin has one for the same file, the cached copy can serve.
+    pins = map(workspace.pins.ort, workspace.pins.names(ORT))
+    pinned = {package.download.location: package.download for pin in pins for package in pin.published}
+    for listed in dict.fromkeys(downloads):
+        download = workspace.cache.fetch_and_pin(listed if listed.sha256 else pinned.get(listed.location, listed))
+        console.step(f"Reading {download.file_name}")
+        if not (contents := read_package(download, workspace.cache)):
+            notes.append(f"{download.file_name} is left out: it has no core library.")
+        for item in contents:
+            new = item.published
+            if item.release and (is_older(item.release, version) or is_older(version, item.release)):
+                notes.append(f"{download.file_name} is left out for {new.platform}: its core is of {item.release}.")
+            elif not any(_covers(earlier.published, new.platform, new.eps) for earlier in kept):
+                kept.append(item)
+    return kept
+
+
+def _covers(package: Published, platform: str, eps: Sequence[str]) -> bool:
+    return package.platform == platform and set(eps) <= set(package.eps)
+
+
+def _uses(base: OrtPin, runtimes: Mapping[str, str], pins: PinStore, concerns: list[str]) -> dict[str, str]:
+    """Return base's `uses`, with other pins wherever the providers ask for another release."""
+    cuda = UsesOtherPins(uses={**base.uses, **runtimes}).cuda_major
+    stacks = [stack for stack in map(pins.stack, pins.names(STACK)) if stack.cuda_major == cuda]
+    uses = dict(base.uses)
+    for kind, release in runtimes.items():
+        preferred = [other.uses[kind] for other in (base, *stacks) if kind in other.uses]
+        for name in (*preferred, *pins.names(kind)):
+            builds = pins.component(kind, name).cuda
+            if leading(name, len(numbers(release))) == release and (not builds or cuda in builds):
+                uses[kind] = name
+                break
+        else:
+            uses.pop(kind, None)
+            concerns.append(
+                f"The providers ask for {kind} {release}, and no pin fits. `bundle` works; for `build` and "
+                f"--with-vendor, add a {kind} pin and name it under `uses`."
+            )
+    return uses
+
+
+def _source(version: str, pins: PinStore, notes: list[str]) -> GitSource | None:
+    """Name the release's tag. The binaries hold only the first digits of a commit, so it cannot be pinned."""
+    upstream, oldest = pins.ort(pins.default_ort).source, pins.ort(nearest_pin("0", pins)).version
+    if not isinstance(upstream, GitSource) or is_older(version, oldest):
+        notes.append(f"It serves `bundle` only: `build` is written for {oldest} and later.")
+        return None
+    notes.append(
+        f"The commit of v{version} is not known. `build` needs the repository, where it takes the tag with a warning, "
+        "or --ref COMMIT, or --source DIR."
+    )
+    return GitSource(repo=upstream.repo, tag=f"v{version}", commit="none")
+
+
+def _combinations(
+    pairs: Sequence[Combination], found: Sequence[PackageContents], notes: list[str]
+) -> Iterator[Combination]:
+    for pair in pairs:
+        core, other = (
+            next((item for item in found if _covers(item.published, pair.platform, [ep])), None)
+            for ep in (pair.core, pair.providers)
+        )
+        if core is None or other is None or core is other:
+            continue
+        commits = [(item.published.commit or "unknown")[:7] for item in (core, other)]
+        subject = f"No --combine pair of {pair.core} and {pair.providers} for {pair.platform}"
+        if any(word.endswith(registry.providers()[pair.providers].refused_with) for word in core.refusals):
+            notes.append(f"{subject}: the core of {core.published.download.file_name} refuses that provider.")
+        elif commits[0] != commits[1] or "unknown" in commits:
+            notes.append(f"{subject}: their commits are {' and '.join(commits)}.")
+        else:
+            yield pair
+
+
+def _as_table(pin: OrtPin) -> dict[str, Any]:
+    """Return the pin as TOML values, without the keys that have their default."""
+
+    def pruned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: pruned(item) for key, item in value.items() if item or key == "eps"}
+        return [pruned(item) for item in value] if isinstance(value, list | tuple) else value
+
+    table = pruned(msgspec.to_builtins(pin))
+    return {key: table[key] for key in sorted(table, key=lambda key: isinstance(table[key], list))}  # long ones last

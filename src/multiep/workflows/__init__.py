@@ -1,1 +1,0 @@
-"""One module or package for each command. These alone call the steps in order."""

@@ -1,1 +1,0 @@
-"""The `cache` commands, which measure and prune the cache."""

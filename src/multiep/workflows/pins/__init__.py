@@ -1,1 +1,0 @@
-"""The `pins` commands, which list, download, check and add pins."""

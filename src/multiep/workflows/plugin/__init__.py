@@ -1,1 +1,0 @@
-"""The `plugin` commands, which create, compile, try and package plugin EPs."""
