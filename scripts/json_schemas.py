@@ -10,23 +10,23 @@ from functools import cache, reduce
 from operator import or_
 from pathlib import Path, PurePath
 from types import UnionType
-from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import UnsetType
 
-from multiep.audit.bundle import Unread
 from multiep.audit.diff import Difference
 from multiep.audit.inspection import Inspection
-from multiep.audit.summary import Telemetry
 from multiep.build.doctor import Diagnosis
 from multiep.build.plugin_project import BuiltPlugin, Created
+from multiep.build.report import ShownPlan
 from multiep.build.tree_facts import stated_sdks
 from multiep.core.manifest import Manifest, VendorManifest
 from multiep.core.pack_index import PackIndex
 from multiep.core.results import UNLESS_EMPTY, Failure, Printed, printed_fields, printed_properties
 from multiep.explain.report import Explanation
 from multiep.release.matrix import Matrix
+from multiep.release.results import Outcome, Packaged, PackagedPlugin
 from multiep.run.plugin_devices import Compatibility, DeviceList
 from multiep.run.plugin_run import RunResult
 from multiep.run.report import SmokeResult
@@ -42,93 +42,10 @@ from multiep.vendor.stack import StackChoice
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "schemas"
 
 
-class Versioned(TypedDict):
-    schema: Literal[1]
-
-
-class Verdict(Versioned):
-    ok: bool
-
-
-class Sdk(TypedDict):
-    """An SDK that the build uses. `fetch` says that multiep will download it."""
-
-    name: str
-    version: str | None
-    folder: str | None
-    fetch: bool
-
-
-class Switch(TypedDict):
-    """A flag that makes the build smaller, whether it is on, and what it saves and loses."""
-
-    flag: str
-    on: bool
-    saves: str
-    loses: str
-
-
-class CombinedProvider(TypedDict):
-    provider: str
-    package: str
-
-
-class Plan(Versioned):
-    """`command` is Python, the path of upstream's build.py, and its arguments. `artifacts` has the patterns of the
-    libraries, and `extras` those of the headers, the licences and the import library. `speed` and `blockers` are
-    sentences. Where a plan cannot know a folder, it shows a placeholder such as `<cuda>`.
-    """
-
-    target: str
-    ort: str
-    command: list[str]
-    env: dict[str, str]
-    artifacts: list[str]
-    extras: list[str]
-    host: str
-    sdks: list[Sdk]
-    vcvars: list[str]
-    switches: list[Switch]
-    operator_config: list[str]
-    combined: CombinedProvider | None
-    heavy_jobs: int | None
-    speed: list[str]
-    blockers: list[str]
-
-
-class Delivery(Verdict):
-    """The output folder and the packages. With --configure-only, only the log is made."""
-
-    target: str
-    ort: str
-    folder: str | None
-    manifest: str | None
-    log: str | None
-    packages: list[str]
-    smoke: SmokeResult | None
-    index: str | None  # with --packs
-    telemetry: list[Telemetry]
-
-
-class Package(Verdict):
-    version: str
-    packages: list[str]
-    folders: list[str]
-    telemetry: list[Telemetry]
-    index: NotRequired[str]  # with --packs
-    not_checked: NotRequired[list[Unread]]
-
-
-class PluginPackage(Verdict):
-    name: str
-    packages: list[str]
-    folders: list[str]
-
-
 # By the command's name, with a dash before its action.
 TYPES: dict[str, type] = {
-    "build": Delivery,
-    "bundle": Delivery,
+    "build": Outcome,
+    "bundle": Outcome,
     "cache-prune": Pruned,
     "cache-show": CacheSizes,
     "diff": Difference,
@@ -139,18 +56,18 @@ TYPES: dict[str, type] = {
     "inspect": Inspection,
     "matrix": Matrix,
     "pack-index": PackIndex,
-    "package": Package,
+    "package": Packaged,
     "pins-add": AddedPin,
     "pins-add-published": AddedRelease,
     "pins-check": PinCheck,
     "pins-fetch": Fetched,
     "pins-list": PinList,
-    "plan": Plan,
+    "plan": ShownPlan,
     "plugin-build": BuiltPlugin,
     "plugin-check": Compatibility,
     "plugin-devices": DeviceList,
     "plugin-new": Created,
-    "plugin-package": PluginPackage,
+    "plugin-package": PackagedPlugin,
     "plugin-run": RunResult,
     "runtime-manifest": Manifest,
     "smoke": SmokeResult,
@@ -176,8 +93,8 @@ def _as_printed(kind: Any) -> Any:
         keys = {field.encode_name: field.type for field in printed_fields(kind)}
         keys |= {name: get_type_hints(getattr(kind, name).fget)["return"] for name in printed_properties(kind)}
         keys |= dict.fromkeys(stated_sdks(), ChangedValue) if kind is AddedPin else {}  # as its `to_json` adds them
-    elif dataclasses.is_dataclass(kind) or is_typeddict(kind):
-        keys = get_type_hints(kind, include_extras=is_typeddict(kind))
+    elif dataclasses.is_dataclass(kind):
+        keys = get_type_hints(kind)
     else:
         return str if issubclass(kind, PurePath) else kind
     make: Any = TypedDict

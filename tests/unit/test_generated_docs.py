@@ -30,7 +30,6 @@ def leads_somewhere(link, page):
 
 def test_every_link_in_the_manual_leads_somewhere():
     links = [(link, page) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))]
-    links.remove(("CHANGELOG.md", ROOT / "README.md"))
     assert len(links) > 100
     assert [f"{page.name}: {link}" for link, page in links if not leads_somewhere(link, page)] == []
 

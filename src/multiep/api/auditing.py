@@ -42,7 +42,6 @@ def inspect(
     from multiep.audit.inspection import audit
     from multiep.core.model_reader import read_workload
     from multiep.nvidia.gpus import parse_driver
-    from multiep.nvidia.machine import parse_gpus
 
     workspace, parsed = Workspace(), None if target is None else parse_target(target)
     subject = workspace.out_folder() if path is None else absolute(path)
@@ -51,14 +50,13 @@ def inspect(
         from multiep.audit.page import may_replace
 
         check_output("--html", page, [subject, *map(absolute, models)], partial(may_replace, audited=subject))
-    standing = standing_criteria(ignore, floors or {}, workspace.settings)
+    standing = standing_criteria(ignore, floors or {}, workspace.settings, gpus)
     criteria = replace(
         standing,
         target=parsed,
         search_paths=[absolute(folder) for folder in search_paths],
         self_contained=self_contained,
         workload=read_workload(models),
-        gpus=parse_gpus(gpus),
         driver=None if driver is None else parse_driver(driver),
         floors={**(parsed.platform.floors if parsed else {}), **standing.floors},
     )

@@ -1,4 +1,4 @@
-"""Fills in from multiep.toml what a call leaves open."""
+"""The arguments that several of the public functions share."""
 
 from __future__ import annotations
 

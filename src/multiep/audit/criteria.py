@@ -11,6 +11,7 @@ from multiep.core.declarations import Target
 from multiep.core.errors import UsageError, closest
 from multiep.core.settings import FILE_NAME, Settings
 from multiep.core.workload import Workload
+from multiep.nvidia.machine import parse_gpus
 
 FLOORS = {"glibc": "glibc", "glibcxx": "GLIBCXX", "cxxabi": "CXXABI", "macos": "macOS", "ios": "iOS"}
 # Codes that tell cases of another apart; a waiver of that one covers them too.
@@ -75,11 +76,17 @@ def parse_floors(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return floors
 
 
-def standing_criteria(ignore: Iterable[str], floors: Mapping[str, str], settings: Settings) -> Criteria:
+def standing_criteria(
+    ignore: Iterable[str], floors: Mapping[str, str], settings: Settings, gpus: Iterable[str] = ()
+) -> Criteria:
     """Combine flags with multiep.toml: they add to its waivers, and replace its floors."""
     try:
         waivers = [Waiver(waiver.code, waiver.file) for waiver in settings.waivers]
         standing = parse_floors(settings.floors.items())
     except UsageError as error:
         raise UsageError(f"In {FILE_NAME}: {error.message}", error.fix) from error
-    return Criteria(waivers=[*waivers, *map(Waiver.parse, ignore)], floors=standing | parse_floors(floors.items()))
+    return Criteria(
+        waivers=[*waivers, *map(Waiver.parse, ignore)],
+        floors=standing | parse_floors(floors.items()),
+        gpus=parse_gpus(gpus),
+    )

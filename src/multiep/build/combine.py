@@ -11,7 +11,7 @@ from multiep.audit.build_info import vtable_length
 from multiep.audit.facts import Binary
 from multiep.audit.readers import read_binary
 from multiep.build.command import BuildPlan, Built, Feature, Workbench
-from multiep.build.pairs import Combination, can_combine, shaping_option
+from multiep.build.pairs import PublishedProvider, can_combine, shaping_option
 from multiep.core import console
 from multiep.core.declarations import BRIDGE, ArtifactRule, Contribution, Platform, Problem
 from multiep.core.errors import CheckError, ToolError
@@ -27,7 +27,7 @@ _FOLDER = "multiep-published"
 _COMPILER_VARIABLES = ("CXXFLAGS", "CL", "_CL_")
 
 
-def combination_problems(combination: Combination, cache: Cache) -> Iterator[Problem]:
+def combination_problems(combination: PublishedProvider, cache: Cache) -> Iterator[Problem]:
     for name in _COMPILER_VARIABLES:
         if option := shaping_option(os.environ.get(name, "")):
             message = f"{option} in the variable {name} may change the interface to the published provider."
@@ -68,7 +68,7 @@ def _finish(built: Built, workbench: Workbench) -> Built:
 
 
 def take_published(
-    plan: BuildPlan, combination: Combination, rules: Sequence[ArtifactRule], cache: Cache
+    plan: BuildPlan, combination: PublishedProvider, rules: Sequence[ArtifactRule], cache: Cache
 ) -> list[ArtifactRule]:
     """Unpack the provider and its bridge below the compiled libraries, and return the rules with their new places."""
     platform, package = plan.target.platform, combination.package
@@ -82,7 +82,7 @@ def take_published(
     return [replace(rule, pattern=f"{_FOLDER}/{rule.pattern}") if rule.pattern in names else rule for rule in rules]
 
 
-def require_same_interface(ours: Binary, theirs: Binary, combination: Combination) -> None:
+def require_same_interface(ours: Binary, theirs: Binary, combination: PublishedProvider) -> None:
     """Compare the tables through which the provider calls the core. With other ones it would call wrong functions."""
     for name in combination.interface.classes:
         compiled, published = vtable_length(ours, name), vtable_length(theirs, name)
@@ -105,7 +105,7 @@ def _core_in(folder: Path, platform: Platform) -> Binary:
     raise ToolError(f"{folder} holds no core.", "Check that your flags or defines did not turn that part off.")
 
 
-# The provider's own flags are replaced by `Combination.contribution`.
+# The provider's own flags are replaced by `PublishedProvider.contribution`.
 FEATURE = Feature(
     contribute=lambda context: Contribution(folder_suffix="-combined" * context.options.combine), finish=_finish
 )

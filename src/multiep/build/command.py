@@ -8,7 +8,7 @@ import msgspec
 
 from multiep.build.acceleration import Acceleration, acceleration_of
 from multiep.build.kernels import operator_config
-from multiep.build.pairs import Combination
+from multiep.build.pairs import PublishedProvider
 from multiep.build.parallelism import Parallelism, parallelism_of
 from multiep.build.sources import (
     DependencyTree,
@@ -80,7 +80,7 @@ class BuildSpec:
     versions: Versions | None = None
     workload: Workload = NO_MODELS
     symbols: bool = False
-    combination: Combination | None = None  # the published provider that `--combine` takes
+    combination: PublishedProvider | None = None  # the published provider that `--combine` takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ class BuildPlan:
         return self.spec.options
 
     @property
-    def combination(self) -> Combination | None:
+    def combination(self) -> PublishedProvider | None:
         return self.spec.combination
 
     @property

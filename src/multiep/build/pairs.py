@@ -37,7 +37,7 @@ _OLDEST_GLIBC = "2.28"  # Microsoft's Linux packages are manylinux_2_28, and old
 
 
 @dataclass(frozen=True)
-class Combination:
+class PublishedProvider:
     ep: ExecutionProvider
     interface: ProviderInterface
     package: Published
@@ -66,7 +66,7 @@ class Combination:
         )
 
 
-def plan_combination(target: Target, ort: str, pins: PinStore, options: BuildOptions) -> Combination:
+def plan_combination(target: Target, ort: str, pins: PinStore, options: BuildOptions) -> PublishedProvider:
     """Raise UsageError, with the reason, unless this build may take a published provider."""
     pair = _pair(target, ort, pins)
     ep = registry.providers()[pair.provider] if pair else None
@@ -78,7 +78,7 @@ def plan_combination(target: Target, ort: str, pins: PinStore, options: BuildOpt
             "Leave that out, or leave out --combine to compile the provider too.",
         )
     package = plan_bundle(make_target(target.platform, [ep.name]), pair.published_in or ort, pins).package
-    return Combination(ep, ep.interface, package)
+    return PublishedProvider(ep, ep.interface, package)
 
 
 def can_combine(target: Target, ort: str, pins: PinStore, options: BuildOptions) -> bool:

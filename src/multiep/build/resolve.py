@@ -58,12 +58,16 @@ def resolve_build(
         return draft
 
     plan = probed(plan_for(pins.resolve_ort(ort, plan_for)), pins)
-    lists = architecture_lists(plan)
-    if criteria.gpus and lists and not any(waiver.code == "no-gpu-code" for waiver in criteria.waivers):
-        require_code_for(criteria.gpus, lists[-1], plan.pin.release)  # the inspection would, hours later
     if plan.is_for_this_host and isinstance(plan.source, LocalTree):
         _check_own_tree(plan, output)
     return plan
+
+
+def require_gpu_code(plan: BuildPlan, criteria: Criteria) -> None:
+    """Refuse a `--gpu` for which the inspection would reject the build, hours later."""
+    lists = architecture_lists(plan)
+    if criteria.gpus and lists and not any(waiver.code == "no-gpu-code" for waiver in criteria.waivers):
+        require_code_for(criteria.gpus, lists[-1], plan.pin.release)
 
 
 def _check_own_tree(plan: BuildPlan, output: Path) -> None:

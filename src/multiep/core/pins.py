@@ -177,7 +177,7 @@ class Wheel(Table, frozen=True):
     cuda: str | None = None
 
 
-class Part(Table, frozen=True):
+class RuntimePart(Table, frozen=True):
     """Run-time libraries that come in one package. Stems are those of `LibraryName`."""
 
     libraries: str  # a regular expression for their stems
@@ -236,7 +236,7 @@ class ComponentPin(Table, frozen=True):
     manifest: str | None = None  # the address of NVIDIA's list of redistributable archives
     cuda: tuple[str, ...] = ()  # the major versions that it has builds for
     builder_resources: tuple[Name, ...] = ()  # TensorRT's, where they are split
-    parts: Mapping[Name, Part] = field(default_factory=dict)  # by their names in that list
+    parts: Mapping[Name, RuntimePart] = field(default_factory=dict)  # by their names in that list
     on_request: bool = False  # of headers: `plugin build` takes them only when they are named
     plugin: PluginTraits | None = None  # where it is a plugin EP
 

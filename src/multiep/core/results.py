@@ -84,7 +84,7 @@ def printed_properties(kind: type[Printed]) -> tuple[str, ...]:
 def _plain(value: object) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    if hasattr(value, "to_json"):
+    if isinstance(value, Printed):
         return value.to_json()
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}

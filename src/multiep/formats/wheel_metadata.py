@@ -18,7 +18,7 @@ from multiep.core.files import sha256_of
 from multiep.core.layout import MANIFEST
 from multiep.core.manifest import GENERATOR, UNKNOWN_LICENSE, Manifest, encode_manifest
 from multiep.core.options import PackageOptions, timestamp
-from multiep.core.pins import ComponentPin, Download, Part
+from multiep.core.pins import ComponentPin, Download, RuntimePart
 from multiep.core.versions import is_older, major, numbers
 from multiep.formats.licenses import license_list
 from multiep.nvidia.sdks import CUDA
@@ -203,7 +203,7 @@ def vendor_wheels(target: Target, versions: Mapping[str, str], pins: PinStore) -
     return {kind: wheels for kind, wheels in found.items() if wheels}
 
 
-def _used_parts(stems: list[str], pinned: Mapping[str, ComponentPin]) -> list[Part]:
+def _used_parts(stems: list[str], pinned: Mapping[str, ComponentPin]) -> list[RuntimePart]:
     parts, used = [part for pin in pinned.values() for part in pin.parts.values()], []
     for stem in stems:  # it grows meanwhile
         for part in parts:

@@ -12,7 +12,6 @@ from multiep.core.declarations import Target
 from multiep.core.errors import UsageError
 from multiep.core.options import ModelOptions, PackageOptions, VendorOptions
 from multiep.core.paths import AnyPath, absolute
-from multiep.nvidia.machine import parse_gpus
 from multiep.workspace import Workspace
 
 OriginKind: TypeAlias = Literal["source", "published", "folder", "plugin"]
@@ -81,7 +80,7 @@ def make_request(
         plugins=tuple(os.fspath(plugin) for plugin in plugins),
         models=tuple(os.fspath(model) for model in models),
         model_options=model_options,
-        criteria=replace(standing_criteria(ignore, {}, settings), gpus=parse_gpus(vendor.gpus)),
+        criteria=standing_criteria(ignore, {}, settings, vendor.gpus),
         skip_smoke=skip_smoke,
     )
 

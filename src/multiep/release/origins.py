@@ -10,7 +10,7 @@ from multiep.audit.bundle import unread_lines
 from multiep.audit.criteria import Criteria
 from multiep.audit.suppliers import runtime_of
 from multiep.build.command import BuildPlan
-from multiep.build.resolve import resolve_build
+from multiep.build.resolve import require_gpu_code, resolve_build
 from multiep.build.run import compiled, sdk_libraries
 from multiep.core import console
 from multiep.core.build_options import BuildOptions
@@ -43,7 +43,7 @@ They are LICENSE and ThirdPartyNotices.txt at https://github.com/microsoft/onnxr
 
 
 @dataclass(frozen=True)
-class Context:
+class Resolving:
     """What has been resolved before a target's origin is."""
 
     request: Request
@@ -78,7 +78,7 @@ class SourceBuild(Origin):
             yield Binaries(None if build.options.configure_only else stage, built.log)
 
 
-def _from_source(wanted: TargetRequest, context: Context) -> TargetPlan:
+def _from_source(wanted: TargetRequest, context: Resolving) -> TargetPlan:
     request, workspace, options = context.request, context.workspace, wanted.options or BuildOptions()
     build = resolve_build(
         wanted.target,
@@ -97,9 +97,11 @@ def _from_source(wanted: TargetRequest, context: Context) -> TargetPlan:
         require_floor(vendor_wheels(wanted.target, versions.to_ship, workspace.pins), floor)
     origin = SourceBuild(build=build, ort=build.ort, version=build.pin.version, is_static=options.static)
     floors = {**build.floors, **context.criteria.floors, **options.floors}
-    return _with_output(
+    planned = _with_output(
         wanted.target, origin, versions, replace(context, criteria=replace(context.criteria, floors=floors))
     )
+    require_gpu_code(build, planned.criteria)  # after the stack's own refusal, which no other architecture can mend
+    return planned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +159,7 @@ class PublishedPackages(Origin):
         )
 
 
-def _from_published(wanted: TargetRequest, context: Context) -> TargetPlan:
+def _from_published(wanted: TargetRequest, context: Resolving) -> TargetPlan:
     target, pins, vendor = wanted.target, context.workspace.pins, context.request.vendor
     bundle = plan_bundle(target, context.ort, pins, combine=wanted.combine, vendor=vendor)
     serves = partial(can_bundle, target, pins=pins, combine=wanted.combine)
@@ -170,7 +172,7 @@ def _from_published(wanted: TargetRequest, context: Context) -> TargetPlan:
     return planned
 
 
-def _with_output(target: Target, origin: Origin, versions: Versions, context: Context) -> TargetPlan:
+def _with_output(target: Target, origin: Origin, versions: Versions, context: Resolving) -> TargetPlan:
     """Plan a target that gets an output folder, and whose vendor libraries multiep gathers."""
     options, workspace, vendor = context.request.vendor, context.workspace, None
     if options.with_vendor:
@@ -225,7 +227,7 @@ class UsersFolder(Origin):
         return [scratch / "NOTICE.txt"]
 
 
-def _from_folder(wanted: TargetRequest, context: Context) -> TargetPlan:
+def _from_folder(wanted: TargetRequest, context: Resolving) -> TargetPlan:
     folder, target, pins = wanted.folder, wanted.target, context.workspace.pins
     if not (folder and folder.is_dir()):
         raise UsageError(f"{folder} is not a folder.", "Name the folder that has onnxruntime's library.")
@@ -258,7 +260,7 @@ class PluginAlone(Origin):
         yield Binaries(lambda root: Payload.empty(target.platform, root / target.name))
 
 
-def _plugin_alone(wanted: TargetRequest, context: Context) -> TargetPlan:
+def _plugin_alone(wanted: TargetRequest, context: Resolving) -> TargetPlan:
     options = context.request.packaging
     if options.packs:
         raise UsageError("A plugin's own package has no base for a pack.", "Leave out `packs`.")
@@ -270,7 +272,7 @@ def _plugin_alone(wanted: TargetRequest, context: Context) -> TargetPlan:
     )
 
 
-ORIGINS: Mapping[OriginKind, Callable[[TargetRequest, Context], TargetPlan]] = {
+ORIGINS: Mapping[OriginKind, Callable[[TargetRequest, Resolving], TargetPlan]] = {
     "source": _from_source,
     "published": _from_published,
     "folder": _from_folder,

@@ -12,7 +12,7 @@ from multiep.pipeline.packages_folder import check_output_folder
 from multiep.pipeline.plan import PackageFormat, Plan, TargetPlan
 from multiep.pipeline.plugin_files import PluginFiles, own_plugin_files
 from multiep.pipeline.request import Request, TargetRequest
-from multiep.release.origins import ORIGINS, Context
+from multiep.release.origins import ORIGINS, Resolving
 from multiep.run.plugins import PinnedPlugin, PluginSpec, choose, read_plugin, require_distinct
 from multiep.workspace import Workspace
 
@@ -38,7 +38,7 @@ def resolve(request: Request, workspace: Workspace) -> Plan:
     for wanted in request.targets:
         plugins = _plugins(wanted, choices, request, workspace)
         needs_binding = any(kind.needs_binding for kind in kinds)
-        targets.append(ORIGINS[wanted.origin](wanted, Context(request, workspace, criteria, plugins, needs_binding)))
+        targets.append(ORIGINS[wanted.origin](wanted, Resolving(request, workspace, criteria, plugins, needs_binding)))
     plan = Plan(
         request=request,
         targets=tuple(targets),

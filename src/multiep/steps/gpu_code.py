@@ -87,7 +87,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Container:
+class ReadContainer:
     offset: int
     entries: dict[Span, Architecture]
 
@@ -105,7 +105,7 @@ class PackedCode:
     places: dict[int, int]
 
 
-def read_containers(file: IO[bytes], section: Span) -> list[Container]:
+def read_containers(file: IO[bytes], section: Span) -> list[ReadContainer]:
     """Accounts for every byte of the section: it is a container or zero padding."""
     containers, position = [], section.offset
     for found in fatbin.containers(file, *section):
@@ -114,7 +114,7 @@ def read_containers(file: IO[bytes], section: Span) -> list[Container]:
         is_known = (found.version, found.header_size) == (fatbin.VERSION, CONTAINER.size)
         if not is_known or position > section.end or (found.offset - section.offset) % _ALIGNMENT:
             raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {found.offset:#x}")
-        containers.append(Container(found.offset, dict(_entries(found, position))))
+        containers.append(ReadContainer(found.offset, dict(_entries(found, position))))
     _require_padding(file, position, section.end)
     return containers
 
@@ -125,7 +125,7 @@ def _require_padding(file: IO[bytes], start: int, end: int) -> None:
             raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {start:#x}")
 
 
-def _entries(container: fatbin.Container, end: int) -> Iterator[tuple[Span, Architecture]]:
+def _entries(container: fatbin.ReadContainer, end: int) -> Iterator[tuple[Span, Architecture]]:
     position = container.offset + CONTAINER.size
     for kind, version, header_size, size, _, _, sm, flags in container.entries:
         span = Span(position, header_size + size)
@@ -137,7 +137,7 @@ def _entries(container: fatbin.Container, end: int) -> Iterator[tuple[Span, Arch
         raise UnsupportedLayoutError(f"its GPU code has an unknown entry in the container at {container.offset:#x}")
 
 
-def pack(containers: Sequence[Container], section: Span, gpus: Sequence[int], step: int) -> PackedCode:
+def pack(containers: Sequence[ReadContainer], section: Span, gpus: Sequence[int], step: int) -> PackedCode:
     """Lays the chosen entries end to end, to a multiple of `step` bytes.
 
     A container with no chosen entry keeps its header, as it does under nvprune. The padding stands before the last

@@ -21,7 +21,7 @@ from multiep.pipeline.plan import Payloads, Plan, Step
 from multiep.steps.plugins import require_no_clash
 from multiep.steps.runpath import set_runpath
 from multiep.vendor.gather import Gathered, NeededLibrary, gather, libraries_needed_by, place
-from multiep.vendor.sources import Request
+from multiep.vendor.sources import PartRequest
 from multiep.vendor.spec import VendorSpec
 
 
@@ -88,11 +88,11 @@ def record(decisions: Sequence[Decision], gathered: Gathered, workload: Workload
     return Fit(models=models, left_out=tuple(left_out), kept=tuple(kept), pruned=earlier.pruned if earlier else ())
 
 
-def _part(request: Request) -> tuple[str, str]:
+def _part(request: PartRequest) -> tuple[str, str]:
     return request.kind, request.part_name
 
 
-def _download_sizes(request: Request, gathered: Gathered, counted: set[tuple[str, str]]) -> Iterator[int]:
+def _download_sizes(request: PartRequest, gathered: Gathered, counted: set[tuple[str, str]]) -> Iterator[int]:
     """Yield the pinned sizes of a package and of those that come only with it. None is counted twice."""
     if _part(request) in counted:
         return

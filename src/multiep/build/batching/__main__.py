@@ -9,7 +9,7 @@ from pathlib import Path
 
 from multiep.build.batching import ending_of
 from multiep.build.batching.groups import batches_of
-from multiep.build.batching.units import Headers, Unit
+from multiep.build.batching.units import HeaderFinder, Unit
 
 _EP_DEFINE = re.compile(r"APPEND\s+ORT_\w+_FLAGS\s+-D(\w+)")
 _QUOTABLE = re.compile(r'[^"\n]+')
@@ -30,7 +30,7 @@ def write_batches(folder: Path) -> None:
 
     reply, written = [], set()
     for target, sources in rows["source"].items():
-        headers = Headers([*(path for path in rows["include"][target] if path in shared), *shared])
+        headers = HeaderFinder([*(path for path in rows["include"][target] if path in shared), *shared])
         usable = (
             path for path in sources if _QUOTABLE.fullmatch(path) and _is_source(Path(path), roots, folder.parent)
         )

@@ -13,7 +13,7 @@ def text_of(path: str) -> SourceText:
     return SourceText(Path(path).read_text(encoding="utf-8", errors="replace"))
 
 
-class Headers:
+class HeaderFinder:
     """Finds headers in some folders. Any other, such as the system's, is not read."""
 
     def __init__(self, folders: Sequence[str]) -> None:
@@ -40,7 +40,7 @@ def _first_file(name: str, folders: Sequence[str]) -> str | None:
 class Unit:
     """A source file with the headers that it reaches, whatever the conditions around its includes."""
 
-    def __init__(self, path: str, headers: Headers) -> None:
+    def __init__(self, path: str, headers: HeaderFinder) -> None:
         self.path, self.text = path, text_of(path)
         self.direct, self.headers = headers.included_by(path), headers.reached_from(path)
 
