@@ -125,7 +125,7 @@ def _require_padding(file: IO[bytes], start: int, end: int) -> None:
             raise UnsupportedLayoutError(f"its GPU code has an unknown container at offset {start:#x}")
 
 
-def _entries(container: fatbin.ReadContainer, end: int) -> Iterator[tuple[Span, Architecture]]:
+def _entries(container: fatbin.Container, end: int) -> Iterator[tuple[Span, Architecture]]:
     position = container.offset + CONTAINER.size
     for kind, version, header_size, size, _, _, sm, flags in container.entries:
         span = Span(position, header_size + size)
