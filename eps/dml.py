@@ -31,6 +31,7 @@ def contribute(context: BuildContext) -> Contribution:
 EP = ExecutionProvider(
     name="dml",
     title="DirectML",
+    listed_as="DmlExecutionProvider",
     aliases=("directml",),
     export="OrtSessionOptionsAppendExecutionProvider_DML",
     platforms=("win-x64", "win-arm64"),

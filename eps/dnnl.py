@@ -6,6 +6,7 @@ _INSTALLED = ("bin/dnnl.dll", "lib/libdnnl.so.3", "lib64/libdnnl.so.3")
 EP = ExecutionProvider(
     name="dnnl",
     title="oneDNN",
+    listed_as="DnnlExecutionProvider",
     aliases=("onednn",),
     export="OrtSessionOptionsAppendExecutionProvider_Dnnl",
     export_argument=1,  # use the arena

@@ -58,6 +58,7 @@ RUNTIME = VendorRuntime(
 EP = ExecutionProvider(
     name="tensorrt",
     title="TensorRT",
+    listed_as="TensorrtExecutionProvider",
     aliases=("trt",),
     export="OrtSessionOptionsAppendExecutionProvider_Tensorrt",
     options_api="TensorRT",

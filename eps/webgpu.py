@@ -24,6 +24,7 @@ def contribute(context: BuildContext) -> Contribution:
 EP = ExecutionProvider(
     name="webgpu",
     title="WebGPU",
+    listed_as="WebGpuExecutionProvider",
     marker="Failed to get a WebGPU adapter",
     append_by_name=("WebGPU", {}),
     platforms=("win-x64", "win-arm64", "linux-x64", "linux-arm64", "osx-arm64", "osx-x64", "android-arm64"),

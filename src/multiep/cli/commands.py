@@ -345,7 +345,7 @@ _PLUGIN_ACTIONS = {
             VENDOR["accept_licenses"],
             OFFLINE,
         ],
-        [replace(PACKAGE_OPTIONS, without=("symbols", "packs", "volume_size"))],
+        [replace(PACKAGE_OPTIONS, without=("symbols", "packs", "loader", "telemetry", "volume_size"))],
     ),
 }
 _PLUGIN = Group("Write, build, run, check or package a plugin EP.", _PLUGIN_ACTIONS)

@@ -277,6 +277,7 @@ class ExecutionProvider:
     name: str  # as a target spells it
     title: str  # as reports spell it
     export: str | None = None  # the core's function that adds it to a session, where there is one
+    listed_as: str | None = None  # its name in GetAvailableProviders, if that is not its title and `ExecutionProvider`
     marker: str | None = None  # text that only a core built with this EP holds, for one with no export
     export_argument: int = 0  # what the smoke test passes to that function
     # A name and options with which the smoke test calls SessionOptionsAppendExecutionProvider instead.

@@ -1,8 +1,8 @@
 """The rules by which the loader chooses a core. They are data: the loader knows no release and no vendor's library.
 
-A loader has the rules for its own cores compiled in, and each pack carries those for its core in `PACK_RULES`. Both are
-UTF-8 lines of fields with tabs between them. A line belongs to the last `core` or `provider` line above it, and a reader
-skips the lines whose first field it does not know.
+A loader has the rules for its own cores compiled in, and each pack carries those for its core in `PACK_RULES`. Both
+are UTF-8 lines of fields with tabs between them. A line belongs to the last `core` or `provider` line above it, and a
+reader skips the lines whose first field it does not know.
 """
 
 from collections.abc import Iterator, Sequence

@@ -197,6 +197,21 @@ class StaticLink(Record, frozen=True, kw_only=True):
     msvc_runtime: LinkerWord | None = None  # as CMAKE_MSVC_RUNTIME_LIBRARY names it
 
 
+class CoreRecord(Record, frozen=True, kw_only=True):
+    """One core behind the loader, by the name that MULTIEP_CORE takes. `source` is the maker's package that had it."""
+
+    name: str
+    providers: tuple[str, ...]
+    source: Source | None = None
+
+
+class LoaderRecord(Record, frozen=True, kw_only=True):
+    """The loader's cores, in the order in which it tries them, and whether it turns their telemetry off."""
+
+    cores: tuple[CoreRecord, ...]
+    telemetry: Literal["off", "allow"]
+
+
 class Verified(Record, frozen=True, kw_only=True):
     """The results of the checks. A plugin's own package has no core, and so no smoke test."""
 
@@ -229,6 +244,7 @@ class TargetRecord(Provenance, frozen=True, kw_only=True):
     target: str | None = None
     platform: str | None = None
     providers: tuple[str, ...] = ()
+    loader: LoaderRecord | None = None
     vendor: Vendor | None = None
     fit: Fit | None = None
     plugins: tuple[PluginEntry, ...] = ()

@@ -75,6 +75,14 @@ class PackageOptions:
     packs: Annotated[
         bool, Flag("--packs", "Write a small base package and a pack for the CUDA stack, with an index and a selector.")
     ] = False
+    loader: Annotated[
+        bool,
+        Flag("--loader", "Put the loader in front of a single core too. --packs implies it."),
+    ] = False
+    telemetry: Annotated[
+        str,
+        Flag("--telemetry WHICH", "Turn the maker's telemetry `off`, which is the default, or `allow` it."),
+    ] = "off"
     volume_size: Annotated[
         int | None,  # in bytes
         Flag(
@@ -103,6 +111,8 @@ class PackageOptions:
             raise UsageError(
                 "The package's repository must be an http or https address without a user name or password."
             )
+        if self.telemetry not in ("off", "allow"):
+            raise UsageError(f"'{self.telemetry}' is not a value for --telemetry.", "Choose from: off, allow")
         if self.volume_size is not None and self.volume_size < 1:
             raise UsageError("--volume-size must be above 0.", "Leave it out for volumes just under 2 GiB.")
 

@@ -119,6 +119,9 @@ class Combination(Table, frozen=True):
     core: str
     providers: str
     caveat: str
+    refused_operators: tuple[
+        str, ...
+    ] = ()  # as DOMAIN:NAME; their classes differ between the two, so the loader refuses them
 
 
 class BuildPair(Table, frozen=True):

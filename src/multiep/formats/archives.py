@@ -84,11 +84,9 @@ def build_files(payload: Payload, folder: str = "") -> dict[str, bytes]:
     """Return the CMake and pkg-config files. They find the libraries from their own place, so the folder can move."""
     platform, headers = payload.platform, payload.paths("header")
     api = next((path for path in headers if path.endswith("/onnxruntime_c_api.h")), None)
-    names = (*payload.links.values(), platform.library("onnxruntime"), "onnxruntime.framework/onnxruntime")
-    static = payload.manifest.static
-    core = platform.static_core if static else next((name for name in names if name in payload.sources), None)
+    static, core = payload.manifest.static, payload.core_path
     import_library = next(iter(payload.paths("import-library")), "")
-    if api is None or core is None or (platform.format == "pe" and not (import_library or static)):
+    if api is None or core not in payload.sources or (platform.format == "pe" and not (import_library or static)):
         return {}
     version, include = str(payload.version), api.rpartition("/")[0]
     others = [path for path in payload.paths("library") if path != core and "/" not in path]

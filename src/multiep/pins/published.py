@@ -1,8 +1,9 @@
-"""Chooses the published package that a bundle comes from, or a pair that its pin lists, and unpacks its files."""
+"""Chooses the published packages that a bundle comes from, and unpacks their files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import combinations
 from pathlib import Path
 
 from multiep.core.declarations import ArtifactRule, Target
@@ -17,14 +18,28 @@ from multiep.pins.versions import for_target
 
 
 @dataclass(frozen=True)
+class PublishedCore:
+    """A maker's package, and the part of a target that its core serves."""
+
+    package: Published
+    target: Target
+
+
+@dataclass(frozen=True)
 class BundlePlan:
     target: Target
     ort: str
     pin: OrtPin
-    package: Published
+    cores: tuple[PublishedCore, ...]  # several where no package has all the EPs
     notices: Published | None  # where the licence texts come from: npm's package has none
     combination: Combination | None = None
     providers: Published | None = None  # in a combination, the package that is not the core's
+
+    @property
+    def package(self) -> Published:
+        """Return the package of a plan that has one core."""
+        (core,) = self.cores
+        return core.package
 
 
 def plan_bundle(
@@ -41,22 +56,42 @@ def plan_bundle(
 
 def can_bundle(target: Target, ort: str, pins: PinStore, *, combine: bool) -> bool:
     pin = pins.ort(ort)
-    return bool(_smallest_match(target, pin) or (combine and _combination(target, pin)))
+    return bool((_smallest_match(target, pin) or _combination(target, pin)) if combine else _cover(target, pin))
 
 
 def _plan(target: Target, ort: str, pins: PinStore, *, combine: bool) -> BundlePlan:
     pin = pins.ort(ort)
-    package, providers = _smallest_match(target, pin), None
-    pair = _combination(target, pin) if combine and package is None else None
+    cores, providers = _cover(target, pin), None
+    pair = _combination(target, pin) if combine and len(cores) != 1 else None
     if pair:
         package, providers = (
             _smallest_match(make_target(target.platform, [ep]), pin) for ep in (pair.core, pair.providers)
         )
-    if package is None:
+        cores = (PublishedCore(package, target),) if package else ()
+    if not cores or (combine and len(cores) > 1):
         raise _no_package(target, ort, pins, combine=combine)
-    with_notices = [candidate for candidate in pin.published if candidate.notices]
-    notices = package if package.notices else min(with_notices, key=_size, default=None)
-    return BundlePlan(target, ort, pin, package, notices, pair, providers)
+    # The licence texts of a package that ships, where one has them.
+    with_notices = [core.package for core in cores if core.package.notices]
+    notices = min(with_notices or [each for each in pin.published if each.notices], key=_size, default=None)
+    return BundlePlan(target, ort, pin, cores, notices, pair, providers)
+
+
+def _cover(target: Target, pin: OrtPin) -> tuple[PublishedCore, ...]:
+    """Return the fewest packages that have all the EPs between them, and of those the smallest."""
+    offered = [package for package in pin.published if package.platform == target.platform.name]
+    for count in range(1, max(len(target.eps), 1) + 1):
+        whole = (
+            each for each in combinations(offered, count) if set(target.eps) <= {ep for one in each for ep in one.eps}
+        )
+        if best := min(
+            whole, key=lambda each: (sum(len(one.eps) for one in each), sum(map(_size, each))), default=None
+        ):
+            owner = {ep: next(package for package in best if ep in package.eps) for ep in target.eps}
+            served = ([ep for ep in target.eps if owner[ep] is package] for package in best)
+            return tuple(
+                PublishedCore(each, make_target(target.platform, eps)) for each, eps in zip(best, served, strict=True)
+            )
+    return ()
 
 
 def _combination(target: Target, pin: OrtPin) -> Combination | None:
@@ -78,22 +113,20 @@ def _smallest_match(target: Target, pin: OrtPin) -> Published | None:
 
 
 def _no_package(target: Target, ort: str, pins: PinStore, *, combine: bool) -> UsageError:
-    wanted = f"has {' and '.join(target.eps)}" if target.eps else "exists"
     build = f"nox -s build-{target.name} (or: multiep build {target.name})"
     names = sorted(pins.names(ORT), key=lambda name: name != pins.default_ort)
-    others = [name for name in names if _smallest_match(target, pins.ort(name))]
+    others = [name for name in names if can_bundle(target, name, pins, combine=combine)]
     if others:
         fix = f"These pins have one: {', '.join(others)}. Add --ort {others[0]}, or compile it: {build}"
     else:
-        fix = f"No other pin has one either, and multiep does not mix packages. Compile it: {build}"
-    if paired := next(
-        (name for name in sorted(names, key=lambda name: name != ort) if _combination(target, pins.ort(name))), None
-    ):
-        flags = "--combine" if paired == ort else f"--ort {paired}{'' if combine else ' --combine'}"
-        fix += f"\nOr add {flags}, for a pair of packages that is only shown to load."
-    elif combine:
-        fix += "\n--combine takes only the pairs that a pin lists, and none lists this one."
-    return UsageError(f"No single published core of ONNX Runtime {ort} {wanted} for {target.platform.name}.", fix)
+        fix = f"No other pin has one either. Compile it: {build}"
+    wanted, where = " and ".join(target.eps), f"of ONNX Runtime {ort} for {target.platform.name}"
+    if combine and _cover(target, pins.ort(ort)):
+        fix += "\nOr leave out --combine, for a package whose loader takes one of several cores."
+        return UsageError(f"--combine takes only the pairs that a pin lists, and no pair {where} has {wanted}.", fix)
+    published = {ep for each in pins.ort(ort).published if each.platform == target.platform.name for ep in each.eps}
+    lacking = " or ".join(ep for ep in target.eps if ep not in published)
+    return UsageError(f"No published core {where} {f'has {lacking}' if lacking else 'exists'}.", fix)
 
 
 def unpack_matching(

@@ -9,10 +9,12 @@ from msgspec import structs
 
 from multiep.audit.inspection import Inspection
 from multiep.core.binding import Binding
-from multiep.core.declarations import Platform, Target
+from multiep.core.declarations import ExecutionProvider, Platform, Target
 from multiep.core.layout import MANIFEST, PACK_MANIFEST, Layout
-from multiep.core.manifest import GENERATOR, FileEntry, Manifest, Provenance, Vendor
+from multiep.core.loader_rules import LoaderRules
+from multiep.core.manifest import GENERATOR, FileEntry, Manifest, Provenance, Source, Vendor
 from multiep.core.pack_index import Listed
+from multiep.core.pins import Combination
 from multiep.run.report import SmokeResult
 
 Variant: TypeAlias = Literal["", "with-vendor", "symbols"]
@@ -28,6 +30,16 @@ class Artifact:
     size: int = 0
 
 
+@dataclass(frozen=True)
+class StagedCore:
+    """One of the cores that are to go behind a loader, with those of the target's EPs that it serves."""
+
+    path: str
+    eps: tuple[ExecutionProvider, ...]
+    source: Source | None = None  # the maker's package
+    combination: Combination | None = None  # where its providers come from another package
+
+
 @dataclass(frozen=True, kw_only=True)
 class Payload:
     platform: Platform
@@ -40,12 +52,14 @@ class Payload:
     sdk_libraries: tuple[Path, ...] = ()  # the library folders of the build's SDKs, for the smoke test alone
     base: "Payload | None" = None  # of a pack: the payload whose folder it is unpacked into
     bindings: tuple[Binding, ...] = ()  # the Python module, for each Python that it was compiled for
+    cores: tuple[StagedCore, ...] = ()  # in their order of choice; empty for one core that needs no loader
     # Set by the run, once the files are staged:
     planned_as: str = ""  # the name of its target in the plan
     output: Layout | None = None  # the output folder that is being filled
     scratch: Path = Path()  # a folder near the files, which lasts until they are packaged
     # Set by the steps:
     inspection: Inspection | None = None
+    loader: LoaderRules | None = None
     smoke: SmokeResult | None = None
     listing: Listed | None = None  # its entry in the index of --packs
     published: tuple[Artifact, ...] = ()  # packages of it that an earlier run wrote, and that stay as they are
@@ -117,6 +131,13 @@ class Payload:
     def search_paths(self) -> list[Path]:
         """List the folders that an application must add to the loader's search path."""
         return [self.folder / name for name in self.manifest.search_paths]
+
+    @property
+    def core_path(self) -> str:
+        """Return the path of the library that programs link or open: the loader, or else the one core."""
+        usual = self.platform.static_core if self.manifest.static else self.platform.library("onnxruntime")
+        names = (*self.links.values(), usual, "onnxruntime.framework/onnxruntime")
+        return next((name for name in names if name in self.sources), usual)
 
     @property
     def links(self) -> dict[str, str]:

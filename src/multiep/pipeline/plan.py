@@ -38,6 +38,7 @@ class Origin(ABC):
     ort: str | None = None  # the pin that chose the core
     version: str | None = None  # the core's
     is_static: bool = False
+    needs_loader: bool = False  # it has several cores, or joins one with another package's providers
     has_vendor_libraries: bool = False
     terms: tuple[ComponentPin, ...] = ()  # the pins of those libraries, whose terms may have to be accepted
     unread: tuple[Unread, ...] = ()  # what could not be read, and is left out

@@ -31,7 +31,7 @@ def stage_artifacts(
     """Copy what the rules match into an output folder: headers and licences from texts, all else from binaries."""
     entries = []
     for rule in rules:
-        for source, name in _matches(rule, texts if rule.in_source_tree else binaries):
+        for source, name in matching_files(rule, texts if rule.in_source_tree else binaries):
             path = _FOLDERS[rule.role] + name
             for folder in (layout.runtime, layout.native) if rule.role == "library" else (layout.runtime,):
                 copy_file(source, folder / path, rule.role)
@@ -65,7 +65,8 @@ def copy_file(source: Path, destination: Path, role: str) -> None:
     destination.chmod(0o755 if role == "library" else 0o644)
 
 
-def _matches(rule: ArtifactRule, root: Path) -> Iterator[tuple[Path, str]]:
+def matching_files(rule: ArtifactRule, root: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each file that a rule names, with the name under which it ships."""
     found = sorted(path for path in root.glob(rule.pattern) if path.exists())
     if not found:
         raise ToolError(

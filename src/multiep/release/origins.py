@@ -1,6 +1,6 @@
 """The four places that a target's binaries can come from: source, published packages, a folder, and a plugin alone."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,15 +22,22 @@ from multiep.core.locks import scratch_folder
 from multiep.core.manifest import Combined, Provenance, Release, Source
 from multiep.core.pins import ComponentPin, Published
 from multiep.formats.wheel_metadata import require_floor, vendor_wheels
+from multiep.loader.rules import core_file, in_order_of_choice
 from multiep.pins.cache import Cache, describe_download
-from multiep.pins.published import BundlePlan, can_bundle, plan_bundle, unpack_matching
+from multiep.pins.published import BundlePlan, PublishedCore, can_bundle, plan_bundle, unpack_matching
 from multiep.pins.store import ORT
 from multiep.pins.versions import Versions, for_target
-from multiep.pipeline.payload import Payload
+from multiep.pipeline.payload import Payload, StagedCore
 from multiep.pipeline.plan import Binaries, Origin, Plan, TargetPlan
 from multiep.pipeline.plugin_files import PluginFiles
 from multiep.pipeline.request import OriginKind, Request, TargetRequest
-from multiep.pipeline.staging import add_headers, add_import_libraries, add_license_texts, stage_artifacts
+from multiep.pipeline.staging import (
+    add_headers,
+    add_import_libraries,
+    add_license_texts,
+    matching_files,
+    stage_artifacts,
+)
 from multiep.release.user_folder import FolderContents, examine, stage_folder
 from multiep.run.plugins import PinnedPlugin
 from multiep.vendor.spec import make_vendor_spec, runtime_kinds
@@ -108,19 +115,26 @@ def _from_source(wanted: TargetRequest, context: Resolving) -> TargetPlan:
 class PublishedPackages(Origin):
     bundle: BundlePlan
 
+    @property
+    def cores(self) -> list[PublishedCore]:
+        """List the cores in the loader's order. The last is left when no other suits a machine."""
+        order = in_order_of_choice(self.bundle.target.providers)
+        return sorted(
+            self.bundle.cores, key=lambda core: min(map(order.index, core.target.providers[1:]), default=len(order))
+        )
+
     @contextmanager
     def obtain(self, target: TargetPlan, plan: Plan) -> Iterator[Binaries]:
         bundle, cache, rules = self.bundle, plan.cache, self.bundle.target.artifacts
         for ep in bundle.target.providers[1:]:
             if ep.name not in bundle.target.eps:
                 console.warn(f"the published {ep.title} provider is the full one; only `build` gives the slim one.")
-        libraries = [rule for rule in rules if rule.role == "library"]
         licenses = [rule for rule in rules if rule.role == "license" and bundle.notices]
         if bundle.combination:
             console.warn(bundle.combination.caveat)
         # The temporary folder may be small, and held in memory.
         with scratch_folder(cache.root if can_write_in(cache.root) else None) as scratch:
-            binaries = texts = self._libraries(libraries, scratch, cache)
+            binaries = texts = self._libraries(scratch, cache)
             if bundle.notices and bundle.notices.notices:
                 texts = unpack_matching(bundle.notices.download, bundle.notices.notices, licenses, scratch, cache)
             else:
@@ -128,35 +142,56 @@ class PublishedPackages(Origin):
 
             def stage(root: Path) -> Payload:
                 layout, provenance = Layout(root, bundle.target), self._provenance(cache)
-                staged = stage_artifacts([*libraries, *licenses], layout, provenance, binaries=binaries, texts=texts)
+                further = [ArtifactRule(core_file(target.platform, core.target.providers)) for core in self.cores[:-1]]
+                wanted = [*_library_rules(bundle.target), *further, *licenses]
+                staged = stage_artifacts(wanted, layout, provenance, binaries=binaries, texts=texts)
                 staged = add_import_libraries(staged, rules, layout.runtime)
-                return add_headers(staged, rules, layout.runtime, plan.pins, cache)
+                staged = add_headers(staged, rules, layout.runtime, plan.pins, cache)
+                paths = [*(rule.pattern for rule in further), staged.core_path]
+                cores = (
+                    StagedCore(path, core.target.providers, _source(core.package, cache), bundle.combination)
+                    for path, core in zip(paths, self.cores, strict=True)
+                )
+                return replace(staged, cores=tuple(cores) if self.needs_loader else ())
 
             yield Binaries(stage)
 
-    def _libraries(self, rules: Sequence[ArtifactRule], scratch: Path, cache: Cache) -> Path:
-        first, second = self.bundle.package, self.bundle.providers
-        others = [rule for rule in rules if second and "_providers_" in rule.pattern]
-        own = [rule for rule in rules if rule not in others]
-        folder = unpack_matching(first.download, first.folder, own, scratch, cache)
-        if second:
-            for file in unpack_matching(second.download, second.folder, others, scratch / "2", cache).iterdir():
-                rename(file, folder / file.name)
+    def _libraries(self, scratch: Path, cache: Cache) -> Path:
+        """Gather all in one folder. Only the last core keeps its usual name, until the loader takes that."""
+        *others, last = self.cores
+        second, rules = self.bundle.providers, _library_rules(last.target)
+        providers = [rule for rule in rules if second and "_providers_" in rule.pattern]
+        own = [rule for rule in rules if rule not in providers]
+        folder = unpack_matching(last.package.download, last.package.folder, own, scratch / "core", cache)
+        parts = [(core.package, _library_rules(core.target), core) for core in others]
+        for number, (package, wanted, core) in enumerate([*parts, *([(second, providers, last)] if second else [])]):
+            unpacked = unpack_matching(package.download, package.folder, wanted, scratch / str(number), cache)
+            for rule in wanted:
+                for file, name in matching_files(rule, unpacked):
+                    is_core = rule in core.target.platform.artifacts
+                    # Each package has a bridge. Any of one release serves them all, since it only hands on a pointer.
+                    folder.mkdir(parents=True, exist_ok=True)
+                    rename(file, folder / (core_file(core.target.platform, core.target.providers) if is_core else name))
         return folder
 
     def _provenance(self, cache: Cache) -> Provenance:
-        def source(package: Published, **more: object) -> Source:
-            return Source.of(describe_download(package.download, cache), **more)
-
         bundle = self.bundle
         pair, second = bundle.combination, bundle.providers
         return Provenance(
             origin="prebuilt",
             ort=Release(pin=bundle.ort, version=bundle.pin.version),
-            source=source(bundle.package, kind="package"),
-            notices=source(bundle.notices) if bundle.notices else None,
-            combined=Combined(providers=source(second), caveat=pair.caveat) if pair and second else None,
+            source=_source(self.cores[-1].package, cache, kind="package"),
+            notices=_source(bundle.notices, cache) if bundle.notices else None,
+            combined=Combined(providers=_source(second, cache), caveat=pair.caveat) if pair and second else None,
         )
+
+
+def _library_rules(target: Target) -> list[ArtifactRule]:
+    return [rule for rule in target.artifacts if rule.role == "library"]
+
+
+def _source(package: Published, cache: Cache, **more: object) -> Source:
+    return Source.of(describe_download(package.download, cache), **more)
 
 
 def _from_published(wanted: TargetRequest, context: Resolving) -> TargetPlan:
@@ -164,11 +199,13 @@ def _from_published(wanted: TargetRequest, context: Resolving) -> TargetPlan:
     bundle = plan_bundle(target, context.ort, pins, combine=wanted.combine, vendor=vendor)
     serves = partial(can_bundle, target, pins=pins, combine=wanted.combine)
     versions = for_target(target, bundle.ort, vendor, pins, prebuilt=True, serves=serves)
-    planned = _with_output(
-        target, PublishedPackages(bundle=bundle, ort=bundle.ort, version=bundle.pin.version), versions, context
-    )
-    if planned.vendor and bundle.package.carries:
-        return replace(planned, vendor=planned.vendor.with_carrier(bundle.package, context.workspace.cache))
+    is_joined = len(bundle.cores) > 1 or bool(bundle.combination)
+    origin = PublishedPackages(bundle=bundle, ort=bundle.ort, version=bundle.pin.version, needs_loader=is_joined)
+    planned = _with_output(target, origin, versions, context)
+    for package in (core.package for core in bundle.cores if core.package.carries):
+        planned = replace(
+            planned, vendor=planned.vendor and planned.vendor.with_carrier(package, context.workspace.cache)
+        )
     return planned
 
 

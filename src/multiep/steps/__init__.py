@@ -1,11 +1,12 @@
 """The steps between staging and packaging. Every command that packages runs this one list."""
 
-from multiep.steps import output, packs, plugins, prune, symbols, vendor, verify
+from multiep.steps import loader, output, packs, plugins, prune, symbols, vendor, verify
 
 STEPS = (
+    prune.STEP,  # before the loader, whose rules name the GPUs that are left
+    loader.STEP,
     output.BUILD_FILES,
     plugins.STEP,
-    prune.STEP,  # before the checks, so that they see what will ship
     verify.INSPECT,  # a provider that cannot serve must not cost gigabytes of downloads
     vendor.STEP,
     verify.INSPECT,

@@ -38,7 +38,7 @@ def _ranked(packs: Sequence[Pack]) -> list[tuple[int, Pack]]:
     return [(standings.index(standing(pack)), pack) for pack in ordered]
 
 
-def _branches() -> list[tuple[int, str]]:
+def driver_branches() -> list[tuple[int, str]]:
     """Pair what cuDriverGetVersion gives with the driver that `--driver` takes that CUDA version to mean."""
     return [(1000 * numbers(cuda)[0] + 10 * numbers(cuda)[1], parse_driver(cuda)) for cuda in support.toolkits()]
 
@@ -88,7 +88,7 @@ def _c_data(index: PackIndex) -> Iterator[str]:
         texts = ", ".join(map(_c_text, (pack.name, pack.stack, pack.id)))
         rows.append(f"{{{texts}, {rank}, {_bits(pack.providers)},\n   {', '.join(lists)}}}")
     yield from _c_array("multiep_pack multiep_packs", rows, "{NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL}")
-    *branches, last = (f"{{{toolkit}, {_c_text(driver)}}}" for toolkit, driver in _branches())
+    *branches, last = (f"{{{toolkit}, {_c_text(driver)}}}" for toolkit, driver in driver_branches())
     yield from _c_array("struct multiep__branch { int toolkit; const char *driver; } multiep__branches", branches, last)
 
 
@@ -120,5 +120,7 @@ def _csharp_data(index: PackIndex) -> Iterator[str]:
             yield from (f"        {head}", "        {", *(f"            {row}," for row in rows), "        },")
         yield "    },"
     yield from ("};", "private static readonly KeyValuePair<int, string>[] Branches =", "{")
-    yield from (f"    new KeyValuePair<int, string>({toolkit}, {text(driver)})," for toolkit, driver in _branches())
+    yield from (
+        f"    new KeyValuePair<int, string>({toolkit}, {text(driver)})," for toolkit, driver in driver_branches()
+    )
     yield "};"
