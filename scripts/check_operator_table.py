@@ -10,9 +10,8 @@ that multiep would leave out for it.
 
 import ctypes
 import importlib
-import mmap
+import os
 import re
-import subprocess
 import tempfile
 import warnings
 from collections import defaultdict
@@ -24,11 +23,11 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from multiep.binary.elf import DynamicTables, ElfFile, Tag
-from multiep.binary.raw import Names
+from multiep.audit.readers import read_binary
 from multiep.core.model_reader import read_workload
 from multiep.core.paths import PACKAGE
 from multiep.core.workload import Operator, read_operator_table
+from multiep.run.stand_ins import PretendedMachine, stand_ins_for
 
 Case: TypeAlias = tuple[onnx.ModelProto, dict[str, Any]]
 
@@ -40,23 +39,15 @@ _NODE = re.compile(r"(\d+) (\d) ([^(]+)\((.*)\)")
 _INPUT = re.compile(r"(\w+)\[(.*)\](?:=(.*))?")
 
 
-def load_stand_ins(provider: Path, scratch: Path) -> None:
-    """Compile one library under each name of NVIDIA's that the provider imports, and load them before it."""
-    source = Path(__file__).with_name("cuda_stand_in.c").read_text()
-    with provider.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        tables = DynamicTables(ElfFile(data), Names(data))
-        libraries = [name for name in tables.strings(Tag.NEEDED) if name.startswith("libcu")]
-        imports = [tables.name(name) for (name, _, _, section, _, _), _ in tables.symbols() if not section]
-    others = (name for name in imports if re.match("(__)?cu", name) and not re.search(rf"\b{name}\b", source))
-    stubs = (
-        f"const char *{name}() {{ return {'__func__' if re.search('(Name|String)$', name) else 0}; }}"
-        for name in others
-    )
-    (scratch / "cuda.c").write_text("\n".join([source, *stubs]))
-    for name in libraries:  # NVIDIA names the version of each symbol after its library
-        flags = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver"]
-        subprocess.run(["gcc", *flags, "-o", name, "cuda.c"], cwd=scratch, check=True)
-        ctypes.CDLL(str(scratch / name))
+def load_stand_ins(path: Path) -> None:
+    """Load the stand-ins for an H100, and for the libraries that the provider cannot load without."""
+    provider = read_binary(path)
+    assert provider
+    os.environ.update(PretendedMachine(gpus=[90]).variables)
+    stand_ins, imported = stand_ins_for(provider, ["gcc"]), {each.name for each in provider.imports}
+    for library in (*stand_ins.driver, *stand_ins.libraries):
+        if library.name in imported:
+            ctypes.CDLL(str(library))
 
 
 def onnx_cases() -> Iterator[Case]:
@@ -122,7 +113,7 @@ def main() -> int:
     seen: dict[str, set[Operator]] = defaultdict(set)
     wrong, count = set(), 0
     with tempfile.TemporaryDirectory() as scratch:
-        load_stand_ins(Path(ort.__file__).parent / "capi/libonnxruntime_providers_cuda.so", Path(scratch))
+        load_stand_ins(Path(ort.__file__).parent / "capi/libonnxruntime_providers_cuda.so")
         for cases in (listed_cases, onnx_cases):
             for model, feed in cases():
                 if result := outcome(ort, model, feed):
