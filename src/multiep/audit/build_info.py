@@ -4,11 +4,15 @@ import mmap
 import re
 from collections.abc import Iterator
 from itertools import count, takewhile
+from typing import TYPE_CHECKING
 
 from multiep.audit.facts import Binary, OrtBuild
 from multiep.binary import elf, pe
 from multiep.binary.raw import DamagedError
 from multiep.core.declarations import ExecutionProvider
+
+if TYPE_CHECKING:
+    from multiep.core.loader_rules import LoaderRules
 
 _PIECE, _MARGIN = 1 << 18, 256
 # Each pattern starts with fixed bytes, which makes the search many times faster; what precedes them is read after.
@@ -35,7 +39,23 @@ def library_names(binary: Binary) -> frozenset[str]:
     return frozenset(names)
 
 
+def loader_rules(binary: Binary) -> "LoaderRules | None":
+    """Return the rules that are compiled into multiep's loader, or None for any other library."""
+    if not binary.is_loadable or "MultiepSetCore" not in binary.exports:
+        return None
+    from multiep.core.loader_rules import MARKER, decode_rules
+
+    # The loader also has the first line alone, by which it knows a pack's rules.
+    texts = re.findall(re.escape(MARKER.encode()) + rb"[^\0]*", binary.path.read_bytes())
+    try:
+        return decode_rules(max(texts, key=len, default=b"").decode())
+    except ValueError as error:
+        raise DamagedError("it is multiep's loader, and its rules are damaged or of a later multiep") from error
+
+
 def ort_build(binary: Binary) -> OrtBuild:
+    if binary.loader:
+        return OrtBuild((binary.loader.ort,))
     stated = _FILE_VERSION.match(binary.version or "")
     release, commit = stated.groups() if stated else (None, None)
     if not binary.loads_providers:

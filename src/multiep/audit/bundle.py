@@ -6,13 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
 from multiep.audit.applications import Application, Tree
+from multiep.audit.cores import Candidate, candidates_of
 from multiep.audit.facts import Binary
 from multiep.audit.manifests import Description
+from multiep.audit.suppliers import ep_of, runtime_of
 from multiep.core.errors import CheckError, UsageError
+
+if TYPE_CHECKING:
+    from multiep.core.loader_rules import LoaderRules
 
 # Not `._name`, in which macOS keeps a file's attributes.
 LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
@@ -29,6 +35,8 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     applications: tuple[Application, ...] = ()
     descriptions: tuple[Description, ...] = ()
     unreadable_manifests: Mapping[Path, str] = field(default_factory=dict)
+    packs: "Mapping[Path, LoaderRules]" = field(default_factory=dict)  # by the files that have their rules
+    unreadable_packs: Mapping[Path, str] = field(default_factory=dict)
 
     # Where it came out of an archive inside what is audited.
     prefix: str = ""  # of its labels
@@ -72,8 +80,60 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         alike = self.tree.in_folder(path.parent, re.escape(path.name))
         return bool(alike) if ignore_case else path in alike
 
+    def file_at(self, path: Path) -> Path | None:
+        """Return the file that a path names. Windows, whose libraries end in .dll, ignores the case of the letters."""
+        alike = self.tree.in_folder(path.parent, re.escape(path.name))
+        return next((file for file in alike if file == path or path.suffix.lower() == ".dll"), None)
+
+    @property
+    def is_one_file(self) -> bool:
+        return len(self.subjects) != len(self.tree.paths)
+
+    @cached_property
+    def loaders(self) -> list[Binary]:
+        return [binary for binaries in self.ort_folders.values() for binary in binaries if binary.loader]
+
+    @cached_property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """List the cores that multiep's loaders and packs name, whether or not they are here."""
+        return tuple(candidates_of(self.loaders, self.packs, self.file_at, self.opened))
+
+    def candidates_for(self, loader: Binary) -> list[Candidate]:
+        return [each for each in self.candidates if each.loader and each.loader.path == loader.path]
+
+    def candidate_for(self, binary: Binary) -> Candidate | None:
+        """Return what the rules say of this core, or of the core that opens this provider."""
+        fitting = (each for each in self.candidates if binary.is_provider and each.opens(binary))
+        return next((each for each in self.candidates if each.path == binary.path), next(fitting, None))
+
+    def loader_above(self, path: Path) -> Binary | None:
+        """Return the nearest loader in a folder that holds this file."""
+        above = (loader for loader in self.loaders if loader.path.parent in path.parents)
+        return max(above, key=lambda loader: len(loader.path.parts), default=None)
+
+    def goes_with(self, core: Binary, part: Binary) -> bool:
+        """Tell whether a core answers for a provider or a bridge beside it. Behind the loader, each has its own."""
+        cores = [each for each in self.ort_folders.get(core.path.parent, ()) if each.loads_providers]
+        if not any(each.is_renamed_core for each in cores) or not core.is_core:
+            return core.fits(part)
+        ep = ep_of(part)
+        owners = (
+            [each.path for each in self.candidates if each.opens(part)]
+            or [each.path for each in cores if ep and ep.export in each.exports]
+            or [each.path for each in cores if each.is_core and part.is_provider][:1]
+        )
+        return core.fits(part) and core.path in owners
+
+    def loader_folders(self, binary: Binary) -> tuple[Path, ...]:
+        """Return the folders from which multiep's loader brings in other makers' libraries for this binary."""
+        if own := self.candidate_for(binary):
+            return own.folders
+        above = [each for each in self.candidates if each.path.parent in binary.path.parents and runtime_of(binary)]
+        nearest = max((each.path.parent for each in above), key=lambda folder: len(folder.parts), default=None)
+        return tuple(folder for each in above if each.path.parent == nearest for folder in each.folders)
+
     def searched_for(self, binary: Binary) -> tuple[Path, ...]:
-        """Return the folders that the user, a manifest or the application adds to the search for this binary."""
+        """Return the folders that the user, a manifest, the application or multiep's loader adds to the search."""
         declared = (
             folder
             for description in self.descriptions
@@ -82,7 +142,7 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             if binary.path.is_relative_to(home)
         )
         added = (folder for application in self.applications_of(binary.path) for folder in application.search_folders)
-        return (*added, *self.search_paths, *declared)
+        return (*self.loader_folders(binary), *added, *self.search_paths, *declared)
 
     def excludes_vendor_libraries(self, path: Path) -> bool:
         """Tell whether path is in the copy of ORT that an output folder holds without vendor libraries."""
@@ -118,9 +178,8 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     @property
     def named_like_ort_beside(self) -> list[Path]:
         """List the files that may belong with a single audited library of ORT, or with a single plugin."""
-        is_single = len(self.subjects) != len(self.tree.paths)
         is_ours = any(binary.is_ort_library or binary.is_plugin for binary in self.binaries)
-        return self.tree.named(".*onnxruntime.*") if is_single and is_ours else []
+        return self.tree.named(".*onnxruntime.*") if self.is_one_file and is_ours else []
 
     @cached_property
     def _applications_of(self) -> dict[Path, list[Application]]:

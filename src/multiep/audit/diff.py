@@ -19,7 +19,7 @@ from multiep.audit.findings import listed
 from multiep.audit.needs import floor_needs, highest_floors
 from multiep.audit.reading import BundleReader
 from multiep.audit.scan import resolve_bundle
-from multiep.audit.summary import Telemetry, telemetry_in
+from multiep.audit.summary import Telemetry, uploads_of
 from multiep.audit.vendor_runtimes import shown_version
 from multiep.core.console import printable
 from multiep.core.errors import reason_of
@@ -156,10 +156,9 @@ def _snapshot(path: Path, earlier: Audience | None = None) -> tuple[list[_File],
                 files.append(_file(file, reader, highest_floors(floors[file])))
             except OSError as error:
                 files.append(_File(bundle.label(file), "", {}, {}, reason_of(error)))
-        labelled = {bundle.label(binary.path): binary for binary in bundle.binaries}
         if earlier:
             resolved = resolve_bundle(reader, Criteria(), lambda load: was_used(load, earlier))
-        return files, audience_of(resolved), telemetry_in(labelled)
+        return files, audience_of(resolved), uploads_of(bundle)
 
 
 def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:

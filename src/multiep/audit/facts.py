@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from multiep.core.declarations import BinaryFormat, Platform
+from multiep.core.layout import CORE_STEM
 from multiep.core.versions import LibraryName, is_older, split_name
 from multiep.nvidia.gpus import Architecture, Coverage, chosen_for, coverage
+
+if TYPE_CHECKING:
+    from multiep.core.loader_rules import LoaderRules
 
 ANY_ARCH = "any"  # no machine code: a .NET assembly for AnyCPU, or a DLL of resources
 PLUGIN_EXPORTS = frozenset({"CreateEpFactories", "ReleaseEpFactory"})
@@ -99,6 +103,7 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
     other_exports: frozenset[str] = frozenset()  # `#ordinal` and `name@version`; `name@` has no version
     forwards: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # PE: export -> DLL and symbol
     versions: frozenset[str] = frozenset()  # ELF: the symbol versions that it defines
+    ordinals: Mapping[str, str] = field(default_factory=dict)  # of a PE core: `#ordinal` -> the export's name
     re_exports: bool = False  # Mach-O: it also offers another library's symbols
 
     rpath: tuple[str, ...] = ()  # also searched for its dependencies' dependencies
@@ -115,6 +120,7 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
     gpu_code: EmbeddedGpuCode | None = None
     text: tuple[tuple[int, int], ...] = ()  # offset and size of each part that holds string constants
     ort: OrtBuild = OrtBuild()
+    loader: LoaderRules | None = None  # its rules, if it is multiep's loader
 
     @property
     def arch(self) -> str:
@@ -136,7 +142,16 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def is_core(self) -> bool:
+        """Tell whether a program can get ONNX Runtime's API from it. The loader counts, as it stands for its cores."""
         return "OrtGetApiBase" in self.exports
+
+    @property
+    def file_stem(self) -> str:
+        return split_name(self.path.name).stem
+
+    @property
+    def is_renamed_core(self) -> bool:
+        return self.is_core and self.file_stem.startswith(CORE_STEM)
 
     @property
     def is_static_core(self) -> bool:
@@ -144,8 +159,8 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def loads_providers(self) -> bool:
-        """Tell whether this is a core, or the Python module, which has a core linked in."""
-        return self.is_core or "PyInit_onnxruntime_pybind11_state" in self.exports
+        """Tell whether this is a real core, or the Python module, which has a core linked in."""
+        return (self.is_core and not self.loader) or "PyInit_onnxruntime_pybind11_state" in self.exports
 
     @property
     def is_provider(self) -> bool:
@@ -158,7 +173,7 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def is_ort_library(self) -> bool:
-        return self.loads_providers or self.is_provider or self.is_bridge
+        return self.is_core or self.loads_providers or self.is_provider or self.is_bridge
 
     @property
     def is_plugin(self) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -91,7 +92,9 @@ def _load(first: Binary, hosts: list[Load], reader: BundleReader) -> Iterator[Li
             # dyld knows a loaded library by its install name, whatever the file is called.
             for name in (early.loader_name, f"@rpath/{early.loader_name}"):
                 loaded.setdefault(_key(name, first), path)
-    loaded[_key(first.loader_name, first)] = first.path
+    # A renamed core keeps the usual name inside it, and multiep's loader, which has the same, is loaded before it.
+    candidate = reader.bundle.candidate_for(first) if first.is_core else None
+    loaded[_key(first.loader_name, first)] = ((candidate and candidate.loader) or first).path
     visited = {first.path}
     linked: deque[tuple[_Step, Import, Path | None]] = deque()
     opened: deque[tuple[_Step, Import, Path | None]] = deque()
@@ -236,7 +239,9 @@ def opened_by(binary: Binary, reader: BundleReader) -> list[tuple[Import, Path |
         parts = (
             part for part in reader.bundle.folders.get(binary.path.parent, ()) if part.is_bridge or part.is_provider
         )
-        for part in sorted(filter(binary.fits, parts), key=lambda part: not part.is_bridge):
+        for part in sorted(
+            filter(partial(reader.bundle.goes_with, binary), parts), key=lambda part: not part.is_bridge
+        ):
             opened[part.path.name] = Import(part.path.name, optional=True, purpose="a provider"), part.path
     rules = rules_for(binary)
     if any(rule.for_provider for _, rule in rules):

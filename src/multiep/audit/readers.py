@@ -12,7 +12,7 @@ from typing import IO, Literal
 
 from msgspec.structs import replace
 
-from multiep.audit.build_info import ort_build
+from multiep.audit.build_info import loader_rules, ort_build
 from multiep.audit.bundle import LIBRARY_NAME
 from multiep.audit.facts import ANY_ARCH, PLUGIN_EXPORTS, Binary, Containers, EmbeddedGpuCode, Import, joined_slices
 from multiep.audit.static_libraries import read_static_library
@@ -110,7 +110,7 @@ def _kind_of(path: Path, file: IO[bytes]) -> str | None:
 
 
 def _with_build(binary: Binary) -> Binary:
-    binary = replace(binary, slices=tuple(map(_with_build, binary.slices)))
+    binary = replace(binary, slices=tuple(map(_with_build, binary.slices)), loader=loader_rules(binary))
     has_build = binary.is_static_core or (binary.is_ort_library and binary.is_loadable)
     return replace(binary, ort=ort_build(binary)) if has_build else binary
 
@@ -251,6 +251,7 @@ def _pe(path: Path, data: mmap.mmap) -> Binary:
         ),
         exports=frozenset(named),
         other_exports=frozenset(numbered),
+        ordinals=image.ordinal_names(names) if "OrtGetApiBase" in named else {},
         forwards=dict(image.forwards(numbered | named, names)),
         linker=".".join(map(str, image.linker)),
         hybrid=image.is_hybrid(),

@@ -20,8 +20,8 @@ from multiep.audit.readers import read_binary
 from multiep.audit.recognisers import applications_in
 from multiep.binary.raw import DamagedError
 from multiep.core.errors import reason_of
-from multiep.core.files import walk_files
-from multiep.core.layout import MANIFEST, PACK_MANIFEST, VENDOR_MANIFEST
+from multiep.core.files import read_regular_file, walk_files
+from multiep.core.layout import MANIFEST, PACK_MANIFEST, PACK_RULES, VENDOR_MANIFEST
 from multiep.core.manifest import ManifestError
 from multiep.core.versions import split_name
 
@@ -71,6 +71,7 @@ class BundleReader:
         self._index_libraries()
         self._read_binaries()
         self._read_manifests()
+        self._read_packs()
         self.freeze()
 
     def freeze(self, reached: Iterable[Binary] = ()) -> Bundle:
@@ -206,6 +207,8 @@ class BundleReader:
         )
         binaries = tuple(dict.fromkeys(filter(None, map(self.read, judged))))
         self.bundle = replace(bundle, binaries=binaries, neighbours=tuple(neighbours))
+        for path in self.bundle.named_like_ort_beside:
+            self.read(path)
 
     def _read_manifests(self) -> None:
         descriptions, unreadable = [], {}
@@ -222,6 +225,17 @@ class BundleReader:
         self.bundle = replace(
             self.bundle, descriptions=tuple(descriptions), unreadable_manifests=MappingProxyType(unreadable)
         )
+
+    def _read_packs(self) -> None:
+        packs, unreadable = {}, {}
+        for file in (path for path in self.bundle.tree.paths if path.name == PACK_RULES):
+            from multiep.core.loader_rules import decode_rules
+
+            try:
+                packs[file] = decode_rules(read_regular_file(file).decode())
+            except (OSError, ValueError) as error:
+                unreadable[file] = reason_of(error)
+        self.bundle = replace(self.bundle, packs=MappingProxyType(packs), unreadable_packs=MappingProxyType(unreadable))
 
 
 def _what_it_is_instead(path: Path) -> str | None:

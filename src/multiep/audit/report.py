@@ -10,7 +10,7 @@ from multiep.audit.facts import Binary
 from multiep.audit.findings import SEVERITIES, Finding, listed
 from multiep.audit.needs import Requirement
 from multiep.audit.results import Results
-from multiep.audit.summary import BUNDLED, MISSING, Overview, ResolvedImport
+from multiep.audit.summary import BUNDLED, MISSING, CoreChoice, CoreOverview, LoaderOverview, Overview, ResolvedImport
 from multiep.audit.suppliers import OS
 from multiep.audit.vendor_runtimes import shown_version
 from multiep.core import registry
@@ -49,9 +49,12 @@ def verdict(results: Results) -> str:
 def _failures(results: Results) -> Iterator[str]:
     criteria = results.criteria
     codes = {finding.code for finding in results.findings if finding.severity == "error"}
+    on_gpu = f"it will not run {_machine(criteria, 'at least one of ' * (len(criteria.gpus) > 1))}"
+    if others := [_core_title(choice.core) for choice in _choices(results) if choice.core and not choice.serves_gpu]:
+        on_gpu = f"{on_gpu.replace('it', 'CUDA', 1)}, where the loader takes {listed(others)}"
     answers = [
         (_ABOUT_THE_TARGET, criteria.target and f"this is not {criteria.target.name}"),
-        (_ABOUT_THE_GPU, f"it will not run {_machine(criteria, 'at least one of ' * (len(criteria.gpus) > 1))}"),
+        (_ABOUT_THE_GPU, on_gpu),
         ({"floor-exceeded"}, f"it will not load on {_floors(criteria)}"),
         ({"executable-stack"}, "it will not load on glibc 2.41 or later" * (codes == {"executable-stack"})),
         ({"missing-vendor-runtime"}, "it is not self-contained"),
@@ -99,7 +102,9 @@ def _successes(results: Results) -> Iterator[str]:
         yield f"it is {criteria.target.name}"
     if criteria.gpus or criteria.driver:
         is_unsure = any(finding.code == "not-checked" for finding in results.findings)
-        yield f"{'nothing that was checked stops it from running' if is_unsure else 'it can run'} {_machine(criteria)}"
+        runs = "nothing that was checked stops it from running" if is_unsure else "it can run"
+        cores = listed(_core_title(choice.core) for choice in _choices(results))
+        yield f"{runs} {_machine(criteria)}{f', where the loader takes {cores}' * bool(cores)}"
     if criteria.floors:
         yield f"it needs nothing newer than {_floors(criteria)}"
     if criteria.self_contained:
@@ -216,6 +221,7 @@ def details(overview: Overview) -> list[tuple[str, str]]:
     covered = "; ".join(ways[how].format(", ".join(sms)) for how, sms in gpus.items() if sms)
     rows = {
         "EPs": ", ".join(overview.providers),
+        **(_loader_details(overview.loader) if overview.loader else {}),
         "Plugins": ", ".join(overview.plugins),
         "Providers that are also plugins": ", ".join(overview.hybrids),
         "Runtimes": ", ".join(
@@ -225,6 +231,28 @@ def details(overview: Overview) -> list[tuple[str, str]]:
         "GPUs": covered or ("none" if overview.gpu_grid else ""),
     }
     return [(title, value) for title, value in rows.items() if value]
+
+
+def _loader_details(loader: LoaderOverview) -> dict[str, str]:
+    takes = ["chooses a core", *["takes packs"] * loader.takes_packs]
+    takes.append("turns telemetry off" if loader.telemetry == "off" else "leaves telemetry as the core has it")
+    rows = {"Loader": f"{loader.file}, which {listed(takes)}"}
+    for core in loader.cores:
+        title = f"Pack {core.pack}" if core.pack else f"Core {core.name}"
+        title += f" in {core.file.rpartition('/')[0]}" * (title in rows)
+        rows[title] = f"{core.file}, {core.version or 'absent or damaged'}, for {listed(core.providers, 9) or 'cpu'}"
+    for choice in loader.choices:
+        machine = f"On {gpu_title(choice.gpu)}" if choice.gpu else "On a GPU that it supports"
+        rows[machine + f" with driver {choice.driver}" * bool(choice.driver)] = _core_title(choice.core)
+    return rows
+
+
+def _core_title(core: CoreOverview | None) -> str:
+    return "no core" if core is None else f"the pack {core.pack}" if core.pack else f"the core {core.name}"
+
+
+def _choices(results: Results) -> list[CoreChoice]:
+    return [choice for bundle in results.bundles if bundle.loader for choice in bundle.loader.choices]
 
 
 def file_facts(binary: Binary) -> str:

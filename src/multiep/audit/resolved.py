@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from multiep.audit.applications import Package
 from multiep.audit.bundle import Bundle
+from multiep.audit.cores import chosen
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary, Import
 from multiep.audit.findings import SEVERITIES, Finding
@@ -92,7 +93,12 @@ class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return next((package.name for package in owners), self.bundle.label(path.parent))
 
     def named_providers(self, core: Binary) -> list[ExecutionProvider] | None:
-        """List the EPs that --target or the core's manifest promises. None means that neither says."""
+        """List the EPs that --target or the core's manifest promises. None means that neither says.
+
+        Behind the loader, a core answers only for those that the rules give to it.
+        """
+        if candidate := self.bundle.candidate_for(core):
+            return [ep for name, ep in registry.providers().items() if name in candidate.eps]
         if self.criteria.target:
             return list(self.criteria.target.providers)
         names = next(
@@ -111,6 +117,13 @@ class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         named = self.named_providers(core)
         return named is not None and ep not in named and bool(self.lacks_for(core, ep))
 
+    def is_passed_over(self, binary: Binary, sm: int | None) -> bool:
+        """Tell whether a machine with this GPU and --driver gets another core for NVIDIA's GPUs than this binary's."""
+        own = self.bundle.candidate_for(binary)
+        rivals = self.bundle.candidates_for(own.loader) if own and own.loader else []
+        taken = chosen(rivals, sm, self.criteria.driver)
+        return bool(taken and taken is not own and taken.serving(sm, self.criteria.driver))
+
     @cached_property
     def links(self) -> tuple[Link, ...]:
         return _distinct_links(self.loads)
@@ -125,7 +138,7 @@ class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def processes(self) -> tuple[Process, ...]:
         groups: dict[tuple[Path, str], list[Load]] = defaultdict(list)
         for load in self.loads:
-            home = next((binary for binary in load.binaries if binary.loads_providers), load.root)
+            home = next((binary for binary in load.binaries if binary.loads_providers or binary.loader), load.root)
             groups[home.path.parent, home.format].append(load)
         return tuple(
             Process(

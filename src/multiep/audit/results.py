@@ -12,7 +12,7 @@ from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary
 from multiep.audit.findings import Finding
 from multiep.audit.needs import Need, Requirement, requirements
-from multiep.audit.summary import Overview, ResolvedImport, Saving, SeenApplication
+from multiep.audit.summary import Overview, ResolvedImport, Saving, SeenApplication, Telemetry
 from multiep.core.results import Printed, Result, Unprinted
 from multiep.nvidia.support import is_nvidias
 
@@ -61,6 +61,7 @@ class Results(Result, frozen=True, kw_only=True):
     dependencies: Unprinted[Mapping[str, Sequence[ResolvedImport]]] = field(default_factory=dict)
     floors: Unprinted[Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
     reasons: Unprinted[Mapping[str, str]] = field(default_factory=dict)
+    telemetry: Unprinted[tuple[Telemetry, ...]] = ()
     needs: Unprinted[tuple[Need, ...]] = ()
 
     def concluded(self) -> Self:

@@ -74,8 +74,6 @@ def resolve_bundle(
     loads = tuple(filter(only, resolve(reader, criteria.target.platform.arch if criteria.target else None)))
     reached = [binary for load in loads for binary in load.binaries]
     resolved = ResolvedBundle(bundle=reader.freeze(reached), criteria=criteria, loads=loads)
-    for path in resolved.bundle.named_like_ort_beside:
-        reader.read(path)
     presence, links = _VendorPresence(reader), {*resolved.links}.union(*(each.links for each in resolved.processes))
     absent = (link for load in loads for link in load.links if link.found is None and link in links)
     suppliers = {link: supplier for link in absent if (supplier := presence.external_supplier(link))}
@@ -84,7 +82,7 @@ def resolve_bundle(
     beside = (binary for binaries in bundle.ort_folders.values() for binary in binaries)
     built_with = {
         core: MappingProxyType({name: is_built_with(core, ep) for name, ep in registry.providers().items()})
-        for core in {*bundle.binaries, *beside, *reached}
+        for core in {*bundle.binaries, *beside, *reached, *filter(None, (each.binary for each in bundle.candidates))}
         if core.loads_providers
     }
     return replace(
@@ -101,7 +99,8 @@ def _stand_ins(link: Link, reader: BundleReader) -> list[Binary]:
 def _refused_providers(resolved: ResolvedBundle) -> Iterator[tuple[Binary, Binary]]:
     for binaries in resolved.bundle.ort_folders.values():
         for core, provider in product(binaries, repeat=2):
-            ep = ep_of(provider) if core.loads_providers and provider.is_provider and provider.fits(core) else None
+            is_pair = core.loads_providers and provider.is_provider and resolved.bundle.goes_with(core, provider)
+            ep = ep_of(provider) if is_pair else None
             if ep and not resolved.built_with[core][ep.name] and _refuses(core, ep):
                 yield core, provider
 

@@ -1,5 +1,6 @@
 """Sums up a bundle: its applications, release, EPs, runtimes and GPUs, why each file is there, and what could go."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from multiep.audit.bundle import Bundle
+from multiep.audit.cores import Candidate, candidates_of, chosen
 from multiep.audit.facts import Binary
 from multiep.audit.findings import listed
 from multiep.audit.resolved import Link, Process, ResolvedBundle
 from multiep.audit.suppliers import ep_of, runtime_of
-from multiep.audit.vendor_runtimes import OperatorLink, RuntimeUse, operator_links, runtimes_of
+from multiep.audit.vendor_runtimes import OperatorLink, RuntimeUse, operator_links, runtimes_of, shown_version
 from multiep.core import registry
 from multiep.core.results import Printed, Unprinted
+from multiep.core.target import CPU
 from multiep.nvidia import support
 
 BUNDLED, MISSING = "bundled", "missing"
@@ -52,8 +55,35 @@ class ResolvedImport(Printed, frozen=True):
     file: Annotated[str | None, Meta(description="Where it is bundled.")]
 
 
+class CoreOverview(Printed, frozen=True):
+    """A core that the loader can choose."""
+
+    name: Annotated[str, Meta(description="As MULTIEP_CORE takes it.")]
+    pack: Annotated[str | None, Meta(description="The pack that has it.")]
+    file: str
+    version: Annotated[str | None, Meta(description="Its release and commit. Null if it is absent or damaged.")]
+    providers: tuple[str, ...]
+
+
+class CoreChoice(Printed, frozen=True):
+    """The core that a machine of --gpu and --driver gets, if it has the libraries that are required for that core."""
+
+    gpu: int | None
+    driver: str | None
+    core: CoreOverview | None
+    serves_gpu: Annotated[bool, Meta(description="Whether that is a core for NVIDIA's GPUs.")]
+
+
+class LoaderOverview(Printed, frozen=True):
+    file: str
+    cores: Annotated[tuple[CoreOverview, ...], Meta(description="The packs' cores, then its own in their order.")]
+    takes_packs: bool
+    telemetry: Literal["off", "allow"]
+    choices: tuple[CoreChoice, ...]
+
+
 class Overview(Printed, frozen=True):
-    """A folder that holds a core, a provider or a plugin."""
+    """A folder that holds a core, a provider or a plugin. The loader's stands for its cores and packs too."""
 
     folder: str
     platform: str
@@ -62,6 +92,7 @@ class Overview(Printed, frozen=True):
     plugins: tuple[str, ...]
     runtimes: tuple[RuntimeUse, ...]
     gpus: Annotated[Mapping[int, str], Meta(description="`sass` or `ptx`, for each compute capability that it serves.")]
+    loader: LoaderOverview | None
     hybrids: Unprinted[tuple[str, ...]]  # providers that can also be registered as plugins
     # For each file with GPU code and each NVIDIA runtime, by SM: sass, ptx, supported, or None.
     gpu_grid: Unprinted[Mapping[str, Mapping[int, str | None]]]
@@ -75,6 +106,13 @@ def dependencies(resolved: ResolvedBundle) -> dict[str, list[ResolvedImport]]:
         dependency = _dependency(link, resolved)
         if link.wanted.name not in named or dependency.kind == MISSING:
             named[link.wanted.name] = dependency
+    label = resolved.bundle.label
+    for candidate in resolved.bundle.candidates:
+        if candidate.loader:
+            file = label(candidate.path) if resolved.bundle.file_at(candidate.path) else None
+            name = candidate.path.relative_to(candidate.loader.path.parent).as_posix()
+            core = ResolvedImport(name, "run-time", BUNDLED if file else MISSING, False, file)
+            found.setdefault(label(candidate.loader.path), {})[name] = core
     return {label: list(named.values()) for label, named in found.items()}
 
 
@@ -91,28 +129,84 @@ def _dependency(link: Link, resolved: ResolvedBundle) -> ResolvedImport:
 
 
 def overviews(resolved: ResolvedBundle) -> Iterator[Overview]:
+    by_home: dict[tuple[Path, str], list[Process]] = defaultdict(list)
+    homes = {each.path.parent: each.loader.path.parent for each in resolved.bundle.candidates if each.loader}
     for process in resolved.processes:
-        own = [part for part in process.binaries if part.loads_providers or part.is_provider or part.is_plugin]
-        if not own:
-            continue
-        first = max(own, key=lambda binary: (binary.is_core, binary.loads_providers))
-        shipped = {_ep_name(binary) for binary in own if binary.is_provider}
-        has = resolved.built_with.get(first, {})
+        if any(map(_is_summed_up, process.binaries)):
+            by_home[homes.get(process.folder, process.folder), process.binaries[0].format].append(process)
+    for (folder, _), processes in by_home.items():
+        yield _overview(folder, processes, resolved)
+
+
+def _is_summed_up(binary: Binary) -> bool:
+    return binary.is_core or binary.loads_providers or binary.is_provider or binary.is_plugin
+
+
+def _overview(folder: Path, processes: Sequence[Process], resolved: ResolvedBundle) -> Overview:
+    """Sum up one process, or the loader's with those of its packs, of which a machine has one."""
+    own = [binary for process in processes for binary in process.binaries if _is_summed_up(binary)]
+    first = max(
+        own,
+        key=lambda binary: (bool(binary.loader), not binary.is_renamed_core and binary.is_core, binary.loads_providers),
+    )
+    candidates = resolved.bundle.candidates_for(first)
+    providers = {_ep_name(binary) for binary in own if binary.is_provider}
+    providers |= {CPU} if first.is_core or first.loads_providers else set()
+    for core in filter(None, [each.binary for each in candidates] or [first]):
+        has = resolved.built_with.get(core, {})
         inside = (ep for ep in registry.providers().values() if not ep.library and has.get(ep.name))
-        built_in = {ep.name for ep in inside if not resolved.is_left_out(first, ep)}
-        uses = runtimes_of(process)
-        grid = _gpu_grid(process, uses, sorted({*support.gpu_names(), *resolved.criteria.gpus}))
-        yield Overview(
-            folder=resolved.bundle.label(process.folder),
-            platform=_platform_of(first),
-            ort=first.ort.releases[0] if len(first.ort.releases) == 1 else None,
-            providers=tuple(sorted(shipped | built_in | ({"cpu"} if first.loads_providers else set()))),
-            plugins=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "pure")),
-            hybrids=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "hybrid")),
-            runtimes=tuple(uses),
-            gpus=_served_gpus(list(grid.values())),
-            gpu_grid=grid,
+        providers |= {ep.name for ep in inside if not resolved.is_left_out(core, ep)}
+    providers |= {name for each in candidates if not each.absent for name in each.eps[:1]}
+    uses = {process.folder: runtimes_of(process) for process in processes}
+    sms = sorted({*support.gpu_names(), *resolved.criteria.gpus})
+    grids = {process.folder: _gpu_grid(process, uses[process.folder], sms) for process in processes}
+    served = [item for grid in grids.values() for item in _served_gpus(list(grid.values())).items()]
+    return Overview(
+        folder=resolved.bundle.label(folder),
+        platform=_platform_of(first),
+        ort=first.ort.releases[0] if len(first.ort.releases) == 1 else None,
+        providers=tuple(sorted(providers)),
+        plugins=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "pure")),
+        hybrids=tuple(dict.fromkeys(binary.loader_name for binary in own if binary.ep_kind == "hybrid")),
+        runtimes=tuple({(use.name, use.version): use for found in uses.values() for use in found}.values()),
+        gpus=dict(sorted(served)),  # `sass` sorts last, so it wins
+        loader=_loader_overview(first, candidates, resolved),
+        gpu_grid={
+            name if home == folder else f"{name} ({resolved.bundle.label(home)})": row
+            for home, grid in grids.items()
+            for name, row in grid.items()
+        },
+    )
+
+
+def _loader_overview(
+    loader: Binary, candidates: Sequence[Candidate], resolved: ResolvedBundle
+) -> LoaderOverview | None:
+    if loader.loader is None:
+        return None
+    label, driver = resolved.bundle.label, resolved.criteria.driver
+    cores = {
+        each: CoreOverview(
+            each.rules.name,
+            each.named_by.pack_name if each.pack else None,
+            label(each.path),
+            shown_version(each.binary) if each.binary else None,
+            tuple(each.eps),
         )
+        for each in candidates
+    }
+    machines: Sequence[int | None] = resolved.criteria.gpus or ([None] if driver else [])
+    taken = {sm: chosen(candidates, sm, driver) for sm in machines}
+    return LoaderOverview(
+        label(loader.path),
+        tuple(cores.values()),
+        bool(loader.loader.pack_family),
+        "off" if loader.loader.telemetry_switch else "allow",
+        tuple(
+            CoreChoice(sm, driver, cores[core] if core else None, bool(core and core.serving(sm, driver)))
+            for sm, core in taken.items()
+        ),
+    )
 
 
 def _served_gpus(rows: Sequence[Mapping[int, str | None]]) -> dict[int, str]:
@@ -157,16 +251,30 @@ class Telemetry:
     fix: str
 
 
-def telemetry_in(binaries: Mapping[str, Binary]) -> tuple[Telemetry, ...]:
-    """Describe those of the binaries, given by their labels, that upload telemetry."""
-    found = []
+def telemetry_in(
+    binaries: Mapping[str, Binary], candidates: Sequence[Candidate] | None = None
+) -> tuple[Telemetry, ...]:
+    """Describe the cores that upload telemetry. One whose loader turns that off does not."""
+    found, by_path = [], {binary.path: binary for binary in binaries.values()}
+    if candidates is None:
+        candidates = list(candidates_of([each for each in by_path.values() if each.loader], {}, Path, by_path))
     for label, core in binaries.items():
-        if address := core.ort.telemetry_host:
+        candidate = next((each for each in candidates if each.path == core.path), None)
+        if (address := core.ort.telemetry_host) and not (candidate and candidate.stops_telemetry):
             message = f"{core.path.name} sends usage data to {address} unless it is told not to."
             switch = core.ort.telemetry_switch
             way = f"Set {switch}=1 in the environment before it loads" if switch else "Call DisableTelemetryEvents"
-            found.append(Telemetry(label, address, message, f"{way}, or use a core from `build`, which leaves it out."))
+            other = "use a core from `build`, which leaves it out"
+            if switch and candidate:
+                other = "make the package without --telemetry allow, so that its loader does that"
+            elif switch and core.os in ("linux", "macos", "windows"):
+                other = "use a package of `multiep bundle`, which does that by itself"
+            found.append(Telemetry(label, address, message, f"{way}, or {other}."))
     return tuple(found)
+
+
+def uploads_of(bundle: Bundle) -> tuple[Telemetry, ...]:
+    return telemetry_in({bundle.label(binary.path): binary for binary in bundle.binaries}, bundle.candidates)
 
 
 class Saving(Printed, frozen=True):
@@ -181,6 +289,9 @@ class Saving(Printed, frozen=True):
 def reasons(resolved: ResolvedBundle) -> dict[str, str]:
     """Map the label of each binary to why it is there."""
     found = {binary.path: _role(binary) for binary in resolved.bundle.binaries}
+    for candidate in (each for each in resolved.bundle.candidates if each.path in found):
+        titles = listed(provider.title for provider in candidate.rules.providers)
+        found[candidate.path] = f"ONNX Runtime's core for {titles or 'the CPU'}"
     workload = resolved.criteria.workload
     for library in (library for process in resolved.processes if workload for library in operator_links(process)):
         use = library.use_by(workload) if library.is_on_demand else None
@@ -209,6 +320,7 @@ def _role(binary: Binary) -> str:
     if binary.is_provider and (ep := ep_of(binary)):
         return f"the {ep.title} provider"
     roles = {
+        "the loader, which chooses a core": binary.loader,
         "ONNX Runtime's core": binary.loads_providers,
         "the bridge to the providers": binary.is_bridge,
         "a plugin EP": binary.is_plugin,

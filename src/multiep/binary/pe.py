@@ -188,6 +188,14 @@ class PeFile:
         by_name = dict(zip(names.at_each(places), map(addresses.__getitem__, indexes), strict=True))
         return by_name, {f"#{ordinal}": address for ordinal, address in enumerate(addresses, first) if address}
 
+    def ordinal_names(self, names: Names) -> dict[str, str]:
+        """Map `#` and the ordinal of each named export to its name. A linker may give two exports one address."""
+        if (table := self.table(EXPORTS)) is None:
+            return {}
+        first, _, named, _, _, indexes_at = self.words(table + 16, 6)
+        indexes = unpack_at(self.data, self.offset_of(indexes_at), f"<{named}H") if named else ()
+        return {f"#{first + index}": name for index, name in zip(indexes, self.exports(names)[0], strict=False)}
+
     def forwards(self, exports: dict[str, int], names: Names) -> Iterator[tuple[str, tuple[str, str]]]:
         """Yield the forwarded exports. Their addresses lie in the export table, at a text like `kernel32.Sleep`."""
         start, size = self.directories[EXPORTS]

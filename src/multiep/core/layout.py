@@ -7,6 +7,8 @@ from multiep.core.declarations import Target
 
 MANIFEST, VENDOR_MANIFEST, PACK_MANIFEST = "runtime-manifest.json", "vendor-manifest.json", "pack-manifest.json"
 RUNTIME, METADATA, PACKAGES, PACKS = "onnxruntime-runtime", "runtime-metadata", "packages", "packs"
+PACK_ID, PACK_RULES = "pack-id.txt", "pack-rules.txt"
+CORE_STEM = "onnxruntime_core_"  # behind the loader, a core's file has this stem and then the core's name
 SET_ASIDE = "set-aside"  # holds files that the user changed, where a run would have replaced them
 
 

@@ -10,11 +10,12 @@ from multiep.audit.facts import ANY_ARCH, FIRST_PLUGIN_ORT, Binary, lacking_expo
 from multiep.audit.facts import too_old as too_old
 from multiep.audit.findings import Finding, listed
 from multiep.audit.resolved import Facts
-from multiep.audit.summary import telemetry_in
+from multiep.audit.summary import uploads_of
 from multiep.audit.suppliers import ep_of
 from multiep.core import registry
 from multiep.core.declarations import BRIDGE, ExecutionProvider, Target
 from multiep.core.manifest import Kernels
+from multiep.core.target import CPU
 from multiep.core.versions import is_older
 from multiep.core.workload import ONNX_DOMAIN, Model, Operator, known_limits, limits_of, too_large, too_new
 
@@ -43,11 +44,12 @@ def mixed_builds(facts: Facts) -> Iterator[Finding]:
         cores = [binary for binary in binaries if binary.loads_providers]
         # With no core here, the providers must at least agree with each other.
         for standard in cores or [part for part in parts if part.is_provider and part.ort.releases][:1]:
-            if odd := [part for part in parts if part.fits(standard) and _differ(standard, part)]:
+            own = [part for part in parts if facts.bundle.goes_with(standard, part)]
+            if odd := [part for part in own if _differ(standard, part) and not _is_shared(part, cores, facts)]:
                 builds = listed(f"{library.path.name} of {_build_name(library)}" for library in odd)
                 message = f"{standard.path.name} is of ONNX Runtime {_build_name(standard)}, and {builds}."
                 # Where all the others disagree with the core, it is the core that was swapped.
-                culprits = [standard] if len(odd) == len(parts) > 1 else odd
+                culprits = [standard] if len(odd) == len(own) > 1 else odd
                 yield facts.finding(
                     "mixed-builds", culprits[0], message, _ONE_PACKAGE, *(file.path for file in culprits), also=culprits
                 )
@@ -58,6 +60,11 @@ def mixed_builds(facts: Facts) -> Iterator[Finding]:
                 f"No release number is in {listed(file.path.name for file in unknown)} to compare with the core's."
             )
             yield facts.finding("not-checked", unknown[0], message, _ONE_PACKAGE)
+
+
+def _is_shared(part: Binary, cores: list[Binary], facts: Facts) -> bool:
+    """Tell whether this is the one bridge of a loader's cores. It has none of their classes, so any core's serves."""
+    return part.is_bridge and any(facts.bundle.candidate_for(core) and not _differ(core, part) for core in cores)
 
 
 def _of_one_wheel(part: Binary, core: Binary, facts: Facts) -> bool:
@@ -88,7 +95,7 @@ def unloadable_providers(facts: Facts) -> Iterator[Finding]:
         providers = [(binary, ep) for binary in binaries if binary.is_provider and (ep := ep_of(binary))]
         for core in (binary for binary in binaries if binary.loads_providers):
             for provider, ep in providers:
-                if facts.built_with[core][ep.name] or not provider.fits(core):
+                if facts.built_with[core][ep.name] or not facts.bundle.goes_with(core, provider):
                     continue
                 if (core, provider) in facts.refused_providers:
                     message = f"{core.path.name} was built without {ep.title}, so it refuses {provider.path.name}."
@@ -96,20 +103,30 @@ def unloadable_providers(facts: Facts) -> Iterator[Finding]:
                         f"Use the core of the package that has the provider, or build one with {ep.name} in its target."
                     )
                     yield facts.finding("provider-not-enabled", provider, message, fix, provider.path, core.path)
-                elif core.is_core and ep.export:
+                elif core.is_core and ep.export and not _is_supplied(core, ep, facts):
                     message = f"{core.path.name} does not export {ep.export}. It may still load {provider.path.name}."
-                    fix = f"Add {ep.title} through the provider-options API, or use the provider's own core."
+                    fix = "Use a package of `multiep bundle`, whose loader has that export, or the provider's own core."
                     yield facts.finding("missing-provider-export", provider, message, fix)
+
+
+def _is_supplied(core: Binary, ep: ExecutionProvider, facts: Facts) -> bool:
+    """Tell whether the loader offers an EP with this core, and so has its export."""
+    candidate = facts.bundle.candidate_for(core)
+    return candidate is not None and ep.name in candidate.eps
 
 
 def misplaced_providers(facts: Facts) -> Iterator[Finding]:
     """Report providers outside the core's folder, which is the only place where it looks for them."""
     bundle = facts.bundle
-    cores = [binary for binary in bundle.binaries if binary.is_core]
+    cores = [binary for binary in bundle.binaries if binary.is_core and not binary.loader]
     for provider in (binary for binary in bundle.binaries if binary.is_provider):
         folder, ep = provider.path.parent, ep_of(provider)
         beside = [*bundle.folders[folder], *(path for path in bundle.damaged if path.parent == folder)]
-        if ep is None or any(not isinstance(binary, Binary) or binary.loads_providers for binary in beside):
+        if (
+            ep is None
+            or bundle.candidate_for(provider)
+            or any(not isinstance(binary, Binary) or binary.loads_providers for binary in beside)
+        ):
             continue
         for core in (core for core in cores if core.fits(provider) and facts.built_with[core][ep.name] is not False):
             if not bundle.has_file(core.path.with_name(provider.path.name), ignore_case=core.format == "pe"):
@@ -165,7 +182,8 @@ def managed_versions(facts: Facts) -> Iterator[Finding]:
         cores = [
             binary
             for binary in bundle.binaries
-            if binary.is_core and (binary.path.parent == folder or binary.path.is_relative_to(folder / "runtimes"))
+            if binary.is_core and not binary.is_renamed_core
+            if binary.path.parent == folder or binary.path.is_relative_to(folder / "runtimes")
         ]
         yield from _compared(versions, [core for core in cores if core.ort.releases], facts)
 
@@ -212,16 +230,34 @@ def _kind(binary: Binary) -> tuple[str, str]:
 def labelled_providers(facts: Facts) -> Iterator[Finding]:
     target = facts.criteria.target
     for core in facts.bundle.binaries:
-        if target and core.is_core and core.is_for(target.platform):
+        if not (target and core.is_core and core.is_for(target.platform)):
+            continue
+        if core.loader:
+            yield from _providers_behind(core, target, facts)
+        elif not core.is_renamed_core or facts.bundle.candidate_for(core):
             yield from _providers_of(core, target, facts)
+
+
+def _providers_behind(loader: Binary, target: Target, facts: Facts) -> Iterator[Finding]:
+    offered = {CPU, *(name for candidate in facts.bundle.candidates_for(loader) for name in candidate.eps)}
+    for ep in (ep for ep in target.providers if ep.name not in offered):
+        message = f"{target.name} promises {ep.title}, but {loader.path.name} has no core for it."
+        can_be_added = loader.loader and loader.loader.pack_family and ep.library
+        fix = "Install its pack." if can_be_added else f"Build or bundle {target.name} anew."
+        absent = loader.path.with_name(target.platform.library(ep.library or ep.name))
+        yield facts.finding("missing-provider", loader, message, fix, absent)
 
 
 def _providers_of(core: Binary, target: Target, facts: Facts) -> Iterator[Finding]:
     platform, name = target.platform, core.path.name
-    for ep in registry.providers().values():
+    # The loader's rules are checked on their own, and the target against those.
+    is_behind = facts.bundle.candidate_for(core) is not None
+    for ep in (ep for ep in registry.providers().values() if not (is_behind and ep in target.providers)):
         file = core.path.with_name(platform.library(ep.library)) if ep.library else None
         known = facts.built_with[core][ep.name]
         present = facts.bundle.has_file(file, ignore_case=core.format == "pe") if file else known
+        if is_behind and file and not known and not _is_supplied(core, ep, facts):
+            continue
         if ep in target.providers and not file and known is None:
             message = f"Nothing in {name} shows whether it has {ep.title}."
             yield facts.finding("not-checked", core, message, "Give that EP's declaration an `export` or a `marker`.")
@@ -255,7 +291,7 @@ def _without_libraries(
 
 
 def telemetry(facts: Facts) -> Iterator[Finding]:
-    for core in telemetry_in({facts.bundle.label(binary.path): binary for binary in facts.bundle.binaries}):
+    for core in uploads_of(facts.bundle):
         yield Finding.of("telemetry", core.file, core.message, core.fix)
 
 

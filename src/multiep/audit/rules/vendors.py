@@ -1,7 +1,7 @@
 """Checks that a vendor's libraries belong together, and serve the user's GPUs, driver and models."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from multiep.audit.facts import Binary, EmbeddedGpuCode
 from multiep.audit.findings import Finding, listed
@@ -112,7 +112,7 @@ def gpu_code(facts: Facts) -> Iterator[Finding]:
             message = f"{binary.path.name} has no forward-compatible PTX, so it will not run on later GPUs."
             fix = "If you need those, end its architectures with one such as 90-virtual, and do not prune it."
             yield facts.finding("no-forward-ptx", binary, message, fix)
-        for sm in facts.criteria.gpus:
+        for sm in (sm for sm in facts.criteria.gpus if not facts.is_passed_over(binary, sm)):
             yield from _on_gpu(binary, code, sm, facts)
 
 
@@ -153,17 +153,40 @@ def vendor_support(facts: Facts) -> Iterator[Finding]:
     if not facts.criteria.gpus and not facts.criteria.driver:
         return
     for process in facts.processes:
+        judged = [binary for binary in process.binaries if binary.is_provider and binary.gpu_code]
+        asked: Sequence[int | None] = facts.criteria.gpus or [None]
+        if not (machines := [sm for sm in asked if not any(facts.is_passed_over(each, sm) for each in judged)]):
+            continue
+        machine = Machine([sm for sm in machines if sm], facts.criteria.driver)
         for use in runtimes_of(process):
-            yield from _runtime_on_machine(use, process, facts)
-        yield from _builder_resources(process, facts)
+            yield from _runtime_on_machine(use, machine, process, facts)
+        yield from _builder_resources(process, machine, facts)
         for provider in (binary for binary in process.binaries if binary.is_provider and binary.gpu_code is None):
             if facts.criteria.gpus and (ep := ep_of(provider)) and ep.has_gpu_code:
                 message = f"No GPU code was found in {provider.path.name}."
                 yield facts.finding("not-checked", provider, message, "Try it on that GPU with `multiep smoke`.")
 
 
-def _runtime_on_machine(use: RuntimeUse, process: Process, facts: Facts) -> Iterator[Finding]:
-    machine = Machine(facts.criteria.gpus, facts.criteria.driver)
+def machines_without_their_core(facts: Facts) -> Iterator[Finding]:
+    """Report the machines to which the loader gives no core for their GPU, unless its binaries show the reason."""
+    gpus, driver = facts.criteria.gpus, facts.criteria.driver
+    asked: Sequence[int | None] = gpus or ([None] if driver else [])
+    for loader in facts.bundle.loaders if asked else ():
+        candidates = [each for each in facts.bundle.candidates_for(loader) if each.serves]
+        unserved = [sm for sm in asked if candidates and not any(each.serving(sm, driver) for each in candidates)]
+        if not unserved or any(each.severity == "error" for each in (*gpu_code(facts), *vendor_support(facts))):
+            continue
+        for sm in unserved:
+            title, gpu = candidates[0].rules.providers[0].title, gpu_title(sm) if sm else "any GPU"
+            if drivers := [way.driver for each in candidates for way in each.serving(sm, None)]:
+                message = f"The loader offers {title} on {gpu} from driver {min(drivers, key=numbers)} on, "
+                yield facts.finding("driver-too-old", loader, f"{message}and it is {driver}.", "Update the driver.")
+            else:
+                fix = f"Use a package for the stack that `multiep stack --gpu {sm}` names."
+                yield facts.finding("unsupported-gpu", loader, f"The loader does not offer {title} on {gpu}.", fix)
+
+
+def _runtime_on_machine(use: RuntimeUse, machine: Machine, process: Process, facts: Facts) -> Iterator[Finding]:
     supported, title = support.gpu_range(use.name, use.version or ""), f"{use.name} {use.version or ''}".strip()
     obstacles = machine.obstacles_to_runtime(supported, use.oldest_driver)
     if supported is None and machine.gpus and support.is_nvidias(use.name):
@@ -182,13 +205,13 @@ def _runtime_on_machine(use: RuntimeUse, process: Process, facts: Facts) -> Iter
         yield facts.finding(found.code, use.shown_by, message, fix)
 
 
-def _builder_resources(process: Process, facts: Facts) -> Iterator[Finding]:
+def _builder_resources(process: Process, machine: Machine, facts: Facts) -> Iterator[Finding]:
     resources = split_resources(binary.name.stem for binary in process.binaries)
     openers = (link.importer for link in process.links if is_builder_resource(split_name(link.wanted.name).stem))
     core = next(openers, None)
     if core is None or not resources:
         return
-    for sm in facts.criteria.gpus:
+    for sm in machine.gpus:
         resource = resource_for(sm, resources)
         fix = "Add the builder resource for that GPU from the same TensorRT package."
         if resource is None:

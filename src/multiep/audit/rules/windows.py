@@ -109,7 +109,8 @@ def system_copies(facts: Facts) -> Iterator[Finding]:
         first, release = link.chain[0], next(iter(link.importer.ort.releases), None)
         has_hook = (since := hooked_since.get(link.wanted.name.lower())) and not is_older(release or "", since)
         # A folder that Python code adds with os.add_dll_directory comes before System32.
-        if link.found is None or link.found.parent in programs or link.by_code:
+        is_preloaded = link.found and link.found.parent in facts.bundle.loader_folders(link.importer)
+        if link.found is None or link.found.parent in programs or link.by_code or is_preloaded:
             continue
         if link.found.parent != link.importer.path.parent and link.found.parent != first.path.parent:
             at_risk.setdefault(link.found, f"{link.describe()}, which it finds only through a search path")
