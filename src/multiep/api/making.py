@@ -83,12 +83,20 @@ def _resolved(request: Request, offline: bool) -> tuple[Plan, BuildPlan]:
     return whole, origin.build
 
 
-def bundle(target: str, *, combine: bool = False, offline: bool = False, **keywords: Unpack[Keywords]) -> Outcome:
-    """Stage, inspect, smoke-test and package the makers' published binaries."""
+def bundle(
+    target: str,
+    *,
+    combine: bool = False,
+    pythons: Iterable[str] = (),
+    offline: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Outcome:
+    """Stage, inspect, smoke-test and package the makers' published binaries. A wheel is made for each of `pythons`."""
     from multiep.pipeline.request import TargetRequest, make_request
     from multiep.release.results import Outcome
 
-    workspace, wanted = Workspace(offline), TargetRequest(parse_target(target), "published", combine=combine)
+    workspace = Workspace(offline)
+    wanted = TargetRequest(parse_target(target), "published", combine=combine, pythons=tuple(pythons))
     return Outcome.of(*_run(make_request([wanted], workspace, **keywords), workspace))
 
 

@@ -104,7 +104,7 @@ def keep_binding(plan: BuildPlan, interpreter: Interpreter) -> Binding:
     lines = listed.read_text(encoding="utf-8").splitlines() if listed.is_file() else ["numpy"]
     return Binding(
         interpreter=interpreter,
-        module=module,
+        modules={"": module},
         bridge=next((module.parent / path.name for path in bridges), None),
         package=package,
         requirements=tuple(filter(None, (line.partition("#")[0].strip() for line in lines))),

@@ -119,7 +119,8 @@ _BUNDLE = Command(
     "Package a target from the makers' published binaries.",
     api("bundle"),
     [
-        *(FINISHED_FORMAT if flag is FORMAT else flag for flag in DELIVERY),
+        *DELIVERY,
+        Flag("--python WHICH", flags_of(BuildOptions)["pythons"].help, "pythons", collect=list),
         Flag("--combine", "Join two published packages, such as CUDA and DirectML, if the pin allows."),
     ],
     [VENDOR_OPTIONS, PACKAGE_OPTIONS, MODEL_OPTIONS],

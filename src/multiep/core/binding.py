@@ -1,4 +1,4 @@
-"""Describes a Python interpreter, and upstream's binding as it was compiled for one."""
+"""Describes upstream's binding as it was compiled or published for one Python."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ def module_file(os: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Binding:
     interpreter: Interpreter
-    module: Path  # the extension module, which has a core linked in
+    # The extension modules, by the loader's name for the core that each has linked in. A compiled one has no name.
+    modules: Mapping[str, Path]
     bridge: Path | None = None  # it warns at every import unless that is beside it, even with no provider to load
     package: Path  # the `onnxruntime` folder that upstream's build fills with Python files
     requirements: tuple[str, ...]

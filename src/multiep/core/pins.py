@@ -20,6 +20,7 @@ NotAnOption: TypeAlias = Annotated[str, Meta(pattern="^[^-]")]
 InnerPath: TypeAlias = Annotated[str, Meta(pattern=r"^[\w*][\w.+*-]*(/[\w*][\w.+*-]*)*$")]
 
 CUDA_KIND = "cuda"  # the kind of pin that stacks and the `cuda` keys of other pins refer to
+ANY_PYTHON = "{python}"
 _FILE = r"\w[\w.+~-]*"
 _LOCATIONS = {
     "url": (r"https?://\S+", "an http or https address"),
@@ -112,6 +113,31 @@ class Published(Table, frozen=True):
     gpu_code: GpuCode | None = None
 
 
+class WheelFile(Table, frozen=True):
+    sha256: Sha256 | None = None  # as the registry lists it
+    size: Annotated[int, Meta(gt=0)] | None = None
+
+
+class MakersWheels(Table, frozen=True):
+    """One of the makers' Python packages, which has a wheel for each Python."""
+
+    platform: str
+    eps: tuple[str, ...]
+    location: str  # a wheel's file name, with `{python}` for its Python tag and ABI tag
+    pythons: Mapping[Annotated[str, Meta(pattern=r"^cp3\d+t?$")], WheelFile]  # by ABI tag
+    carries: tuple[Name, ...] = ()
+
+    def __post_init__(self) -> None:
+        if f"-{ANY_PYTHON}-" not in self.location:
+            raise ValueError(f"`location` must have {ANY_PYTHON} in place of the wheel's Python tag and ABI tag")
+        list(map(self.package, self.pythons))  # refuses a location that is no wheel's name
+
+    def package(self, abi: str) -> Published:
+        file, name = self.pythons[abi], self.location.replace(ANY_PYTHON, f"{abi.removesuffix('t')}-{abi}")
+        download = Download("pypi", name, "quoted" if file.sha256 else "none", file.sha256, file.size)
+        return Published(self.platform, self.eps, "onnxruntime/capi", download, "onnxruntime", self.carries)
+
+
 class Combination(Table, frozen=True):
     """One package's core, known to load another's providers. Each package is named by an EP that it has."""
 
@@ -148,6 +174,7 @@ class OrtPin(UsesOtherPins, frozen=True):
     source: GitSource | ArchiveSource | None = None
     ships: Mapping[Name, Name] = field(default_factory=dict)  # later runtimes to gather, in place of those in `uses`
     published: tuple[Published, ...] = ()
+    wheels: tuple[MakersWheels, ...] = ()
     combinations: tuple[Combination, ...] = ()
     build_pairs: tuple[BuildPair, ...] = ()
     dependencies: Mapping[Name, Dependency] = field(default_factory=dict)
@@ -165,6 +192,16 @@ class OrtPin(UsesOtherPins, frozen=True):
     @property
     def release(self) -> tuple[int, ...]:
         return numbers(self.version)
+
+    @property
+    def wheels_by_python(self) -> dict[str, list[Published]]:
+        """Map each ABI tag to the makers' wheels for that Python. A wheel under `published` is one of them."""
+        found: dict[str, dict[tuple[str, str], Published]] = {}
+        for package in (*(each.package(abi) for each in self.wheels for abi in each.pythons), *self.published):
+            if package.download.origin == "pypi":
+                name = package.download.location
+                found.setdefault(name.split("-")[-2], {})[package.platform, name] = package
+        return {abi: list(found[abi].values()) for abi in sorted(found, key=lambda abi: (len(abi.rstrip("t")), abi))}
 
 
 class ComponentFile(Table, frozen=True):

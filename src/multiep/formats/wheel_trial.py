@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,4 +42,5 @@ def try_core(task: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     given = json.loads(sys.stdin.read())
-    (try_core if "providers" in given else try_plugin)(given)
+    os.environ["MULTIEP_CORE"] = given["core"]
+    (try_core if "model" in given else try_plugin)(given)

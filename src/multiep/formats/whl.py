@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import re
 import subprocess
 import sys
 import zipfile
@@ -14,12 +15,13 @@ from typing import Any
 
 from multiep.audit.bundle import LIBRARY_NAME
 from multiep.audit.readers import read_binary
-from multiep.core import console
+from multiep.core import console, registry
 from multiep.core.binding import Binding
 from multiep.core.declarations import ArtifactRule, ExecutionProvider, Target
 from multiep.core.errors import CheckError, UsageError
 from multiep.core.files import walk_files
 from multiep.core.host import Interpreter, detect_host
+from multiep.core.loader_rules import LoaderRules
 from multiep.core.locks import scratch_folder
 from multiep.core.manifest import FileEntry, PluginEntry
 from multiep.core.process import isolated
@@ -37,11 +39,13 @@ from multiep.formats.wheel_metadata import (
     wheel_contents,
 )
 from multiep.formats.zip import compare_zip, write_zip
+from multiep.loader.rules import listed_name
 from multiep.nvidia.sdks import CUDA, uses_cuda
 from multiep.pipeline.members import Member
 from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Contents, PackageFormat, Payloads, Plan
 from multiep.run.builtin_models import DENSE, INPUT
+from multiep.vendor.spec import runtime_kinds
 
 _TRIAL = Path(__file__).with_name("wheel_trial.py")
 _SECONDS = 600  # pip copies gigabytes for a wheel with NVIDIA's libraries
@@ -49,14 +53,18 @@ PACKAGE, LIBRARIES = "onnxruntime", "onnxruntime/capi"
 # Every release imports `_ld_preload` before its module, and a package comes before a file of the same name. So this
 # still runs when another distribution has overwritten all of upstream's files.
 _STARTUP = f"{LIBRARIES}/_ld_preload/__init__.py"
+_CHOICE = f"{LIBRARIES}/_ld_preload/choice.py"
 _SCRIPT = "onnxruntime_test"
 
 
 def try_wheel(wheel: Path, payload: Payload, interpreter: Interpreter | None) -> None:
     """Raise CheckError unless it installs and works. The built-in model runs on each EP that the smoke test ran."""
     platform, host = payload.platform, detect_host()
-    if platform.os != host.os or platform.arch != (interpreter.machine if interpreter else host.arch):
+    if platform.os != host.os or platform.arch != ((interpreter and interpreter.machine) or host.arch):
         console.step(f"  Not installed: this host's Python cannot run {platform.name} code")
+        return
+    if interpreter and not interpreter.numpy:
+        console.step(f"  Not installed: this host has no {interpreter.title} with NumPy")
         return
     with zipfile.ZipFile(wheel) as archive:
         (listed,) = (name for name in archive.namelist() if name.endswith(".dist-info/top_level.txt"))
@@ -65,16 +73,28 @@ def try_wheel(wheel: Path, payload: Payload, interpreter: Interpreter | None) ->
     if payload.target and interpreter:
         smoke = payload.manifest.verified and payload.manifest.verified.smoke
         ran = [result["name"] for result in (smoke["providers"] if smoke else ()) if result["state"] == "ran"]
-        task |= {"numpy": interpreter.numpy_parent, "providers": [_ep(ep, ran) for ep in payload.target.providers]}
-        task |= {"model": DENSE.encoded().hex(), "input": INPUT, "expected": DENSE.expected}
+        task |= {"numpy": interpreter.numpy_parent, "input": INPUT}
+        task |= {"model": DENSE.encoded().hex(), "expected": DENSE.expected}
     with scratch_folder(wheel.parent) as scratch:
         python = str(Path(scratch, "Scripts/python.exe" if host.os == "windows" else "bin/python"))
         base = interpreter.program if interpreter else sys.executable
         _run(wheel, "no environment could be made for it", [base, "-I", "-m", "venv", "--without-pip", str(scratch)])
         pip = [sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check", "--python", python]
         _run(wheel, "pip does not install it", [*pip, "install", "--no-index", "--no-deps", "--no-compile", str(wheel)])
-        _run(wheel, "it does not work once installed", [python, "-I", "-B", str(_TRIAL)], json.dumps(task))
+        for core, eps in _imports(payload, ran).items():
+            given = json.dumps(task | {"core": core, "providers": [_ep(ep, ran) for ep in eps]})
+            _run(wheel, "it does not work once installed", [python, "-I", "-B", str(_TRIAL)], given)
     console.step(f"  Installed in a fresh environment, and {'ran on ' + ', '.join(ran) if ran else 'imported'}")
+
+
+def _imports(payload: Payload, ran: Sequence[str]) -> dict[str, Sequence[ExecutionProvider]]:
+    """Map each value of MULTIEP_CORE to try to the EPs that must then be listed. One process has one module."""
+    eps = payload.target.providers if payload.target else ()
+    if not payload.loader or all("" in binding.modules for binding in payload.bindings):
+        return {"": eps}
+    of_core = {core.name: [CPU, *(each.name for each in core.providers)] for core in payload.loader.cores}
+    running = {core: [ep for ep in eps if ep.name in names and ep.name in ran] for core, names in of_core.items()}
+    return {"": eps[:1], **running}
 
 
 def _ep(ep: ExecutionProvider, ran: Sequence[str]) -> dict[str, Any]:
@@ -108,7 +128,9 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -
     inside = payload.manifest.vendor.versions if payload.manifest.vendor else {}
     wheels = vendor_wheels(target, binding.sdk_versions, plan.pins)
     wheels = {kind: downloads for kind, downloads in wheels.items() if kind not in inside}
-    code = [*_upstream_files(binding), *_own_files(name, payload, target, binding, wheels)]
+    code = [*_upstream_files(binding), *_own_files(name, payload, target, binding, wheels, plan)]
+    # A maker's own extra for a vendor's libraries gives way to ours, and to the libraries inside.
+    requirements = [line for line in binding.requirements if _extra_of(line) not in (*wheels, *inside)]
     has_script = any(member.name == f"{PACKAGE}/tools/{_SCRIPT}.py" for member in code)
     titles = ", ".join(ep.title for ep in target.providers)
     about = Distribution(
@@ -116,18 +138,23 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -
         version=python_version(plan.request.packaging.version or str(payload.version)),
         summary=f"ONNX Runtime {payload.version} with {titles}. Not published by Microsoft.",
         python_tags=binding.interpreter.tags,
-        platform_tags=platform_tags(payload.platform, [payload.folder, binding.module], binding.glibc),
+        platform_tags=platform_tags(payload.platform, [payload.folder, *binding.modules.values()], binding.glibc),
         top_level=PACKAGE,
-        requirements=[*binding.requirements, *requirements_of(wheels)],
-        extras=list(wheels),
+        requirements=[*requirements, *requirements_of(wheels)],
+        extras=list(dict.fromkeys([*wheels, *filter(None, map(_extra_of, requirements))])),
         scripts={_SCRIPT: f"{PACKAGE}.tools.{_SCRIPT}:main"} if has_script else {},
     )
     return wheel_contents(about, _with_binding(payload, binding), LIBRARIES, code, plan)
 
 
+def _extra_of(requirement: str) -> str | None:
+    found = re.search(r"extra *== *.([\w.-]+)", requirement)
+    return found[1] if found else None
+
+
 def _with_binding(payload: Payload, binding: Binding) -> Payload:
     """Add the module, and the libraries that only a wheel ships."""
-    files = [(ArtifactRule(file.name), file) for file in (binding.module, binding.bridge) if file]
+    files = [(ArtifactRule(file.name), file) for file in (*binding.modules.values(), binding.bridge) if file]
     lacking = {name for requirement in payload.manifest.requires or () for name in requirement["libraries"]}
     if carried := lacking.intersection(file.name for _, file in binding.carried):
         files += binding.carried
@@ -152,7 +179,7 @@ def _upstream_files(binding: Binding) -> Iterator[Member]:
 
 
 def _own_files(
-    name: str, payload: Payload, target: Target, binding: Binding, extras: Collection[str]
+    name: str, payload: Payload, target: Target, binding: Binding, extras: Collection[str], plan: Plan
 ) -> Iterator[Member]:
     """Yield the file that upstream's setup script would write, and ours that runs at import."""
     facts: dict[str, object] = {"package_name": name, "__version__": payload.version}
@@ -162,9 +189,42 @@ def _own_files(
         facts["cuda_extra"] = major(binding.sdk_versions[CUDA])
     if payload.manifest.vendor or payload.manifest.plugins:
         facts["library_folders"] = list(dict.fromkeys(["", *payload.manifest.search_paths]))
+    if plan.request.packaging.telemetry == "allow":
+        facts["allows_telemetry"] = True
+    if payload.loader and "" not in binding.modules:
+        facts |= _choice_facts(payload, payload.loader, binding, extras)
+        yield Member(_CHOICE, TEMPLATES / "wheel-choice.py.txt")
     lines = "".join(f"{key} = {value!r}\n" for key, value in facts.items())
     yield Member(f"{LIBRARIES}/build_and_package_info.py", lines.encode())
     yield Member(_STARTUP, TEMPLATES / "wheel-startup.py.txt")
+
+
+def _choice_facts(payload: Payload, rules: LoaderRules, binding: Binding, extras: Collection[str]) -> dict[str, object]:
+    """Return what the wheel needs in order to ask the loader, and to act on its answer."""
+    known, own = registry.providers(), [provider.name for provider in rules.providers]
+    others = [ep for ep in known.values() if ep.name not in (CPU, *own) and ep.runs_on(payload.platform.name)]
+    return {
+        "loader": payload.core_path,
+        "modules": {core: module.name for core, module in binding.modules.items()},
+        "providers": {
+            provider.listed_as: {
+                "name": provider.name,
+                "core": core.name,
+                "advice": provider.advice,
+                "extras": [kind for kind in extras if kind in runtime_kinds([known[provider.name]])],
+            }
+            for core in rules.cores
+            for provider in core.providers
+        },
+        "left_out": {
+            listed_name(ep): {
+                "title": ep.title,
+                "needs_library": bool(ep.library),
+                "name": ep.name,
+            }
+            for ep in others
+        },
+    }
 
 
 def plugin_wheel(payload: Payload, plan: Plan) -> Contents:
@@ -220,8 +280,6 @@ def _lay_out(payloads: Payloads, plan: Plan) -> Iterator[Contents]:
 def _check(plan: Plan) -> None:
     options = plan.request.packaging
     refuse_static_core(plan, FORMAT.name)
-    if options.packs:
-        raise UsageError("--format whl has no base and packs.", "Write that format in a run without --packs.")
     chosen_name(options)
     if options.version:
         python_version(options.version)

@@ -28,6 +28,11 @@ def core_name(eps: Iterable[ExecutionProvider]) -> str:
     return next((ep.name for ep in in_order_of_choice(eps)), CPU)
 
 
+def listed_name(ep: ExecutionProvider) -> str:
+    """Return an EP's name in GetAvailableProviders."""
+    return ep.listed_as or f"{ep.title}ExecutionProvider"
+
+
 def core_file(platform: Platform, eps: Iterable[ExecutionProvider]) -> str:
     return platform.library(CORE_STEM + core_name(eps))
 
@@ -93,7 +98,7 @@ def _provider_rules(
     return ProviderRules(
         name=ep.name,
         title=ep.title,
-        listed_as=ep.listed_as or f"{ep.title}ExecutionProvider",
+        listed_as=listed_name(ep),
         beside_core=tuple(map(platform.library, [BRIDGE, *stems] if stems else [])),
         shipped=tuple(rule.pattern for rule in ep.further_libraries(platform.os)),
         needs=tuple(dict.fromkeys(needs)),

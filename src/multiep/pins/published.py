@@ -8,6 +8,7 @@ from pathlib import Path
 
 from multiep.core.declarations import ArtifactRule, Target
 from multiep.core.errors import UsageError
+from multiep.core.host import Interpreter
 from multiep.core.options import VendorOptions
 from multiep.core.pins import Combination, Download, OrtPin, Published
 from multiep.core.target import make_target
@@ -34,6 +35,7 @@ class BundlePlan:
     notices: Published | None  # where the licence texts come from: npm's package has none
     combination: Combination | None = None
     providers: Published | None = None  # in a combination, the package that is not the core's
+    python: Interpreter | None = None  # where the packages are the makers' wheels for this Python
 
     @property
     def package(self) -> Published:
@@ -54,8 +56,30 @@ def plan_bundle(
     return _plan(target, pins.resolve_ort(ort, try_pin), pins, combine=combine)
 
 
-def can_bundle(target: Target, ort: str, pins: PinStore, *, combine: bool) -> bool:
+def plan_wheels(
+    target: Target, ort: str, pins: PinStore, pythons: Sequence[Interpreter], vendor: VendorOptions
+) -> list[BundlePlan]:
+    """Plan from the makers' wheels, for each Python. `latest` is the newest release that serves them all."""
+
+    def plans(name: str) -> list[BundlePlan]:
+        pin, found = pins.ort(name), []
+        for python in pythons:
+            if not (cores := _cover(target, pin, python.tags[1])):
+                raise _no_wheels(target, name, pins, python, pythons)
+            found.append(BundlePlan(target, name, pin, cores, cores[0].package, python=python))
+        return found
+
+    def try_pin(name: str) -> None:
+        plans(name)
+        for_target(target, name, vendor, pins, prebuilt=True)
+
+    return plans(pins.resolve_ort(ort, try_pin))
+
+
+def can_bundle(target: Target, ort: str, pins: PinStore, *, combine: bool, pythons: Sequence[Interpreter] = ()) -> bool:
     pin = pins.ort(ort)
+    if pythons:
+        return all(_cover(target, pin, python.tags[1]) for python in pythons)
     return bool((_smallest_match(target, pin) or _combination(target, pin)) if combine else _cover(target, pin))
 
 
@@ -76,9 +100,10 @@ def _plan(target: Target, ort: str, pins: PinStore, *, combine: bool) -> BundleP
     return BundlePlan(target, ort, pin, cores, notices, pair, providers)
 
 
-def _cover(target: Target, pin: OrtPin) -> tuple[PublishedCore, ...]:
+def _cover(target: Target, pin: OrtPin, abi: str | None = None) -> tuple[PublishedCore, ...]:
     """Return the fewest packages that have all the EPs between them, and of those the smallest."""
-    offered = [package for package in pin.published if package.platform == target.platform.name]
+    packages = pin.wheels_by_python.get(abi, ()) if abi else pin.published
+    offered = [package for package in packages if package.platform == target.platform.name]
     for count in range(1, max(len(target.eps), 1) + 1):
         whole = (
             each for each in combinations(offered, count) if set(target.eps) <= {ep for one in each for ep in one.eps}
@@ -127,6 +152,34 @@ def _no_package(target: Target, ort: str, pins: PinStore, *, combine: bool) -> U
     published = {ep for each in pins.ort(ort).published if each.platform == target.platform.name for ep in each.eps}
     lacking = " or ".join(ep for ep in target.eps if ep not in published)
     return UsageError(f"No published core {where} {f'has {lacking}' if lacking else 'exists'}.", fix)
+
+
+def _no_wheels(
+    target: Target, ort: str, pins: PinStore, python: Interpreter, pythons: Sequence[Interpreter]
+) -> UsageError:
+    pin, platform = pins.ort(ort), target.platform.name
+    wheels = [each for packages in pin.wheels_by_python.values() for each in packages if each.platform == platform]
+    lacking = " or ".join(ep for ep in target.eps if not any(ep in package.eps for package in wheels))
+    served = [f"{abi[2]}.{abi[3:]}" for abi in pin.wheels_by_python if _cover(target, pin, abi)]
+    if served:
+        message = f"The pin {ort} has wheels for {target.name} on Python {', '.join(served)}, not on {python.title}."
+        fixes = [f"Choose one of those, as in --python {served[-1].removesuffix('t')}."]
+    else:
+        what = f"with {lacking} for {platform}" if lacking and wheels else f"for {target.name}"
+        message, fixes = f"The pin {ort} has no maker's wheel {what}.", []
+    whole = [name for name in pins.orts_by_release() if can_bundle(target, name, pins, combine=False, pythons=pythons)]
+    if whole:
+        titles = " and ".join(each.title for each in pythons)
+        fixes.append(f"These releases have all its wheels for {titles}: {', '.join(whole)}. Add --ort {whole[0]}.")
+    elif not served:
+        pinned = ((name, pins.ort(name)) for name in pins.orts_by_release())
+        others = [name for name, other in pinned if any(_cover(target, other, abi) for abi in other.wheels_by_python)]
+        fixes += [f"These releases have all its wheels, for another --python: {', '.join(others)}."] * bool(others)
+    if pin.published and not pin.wheels:
+        fixes.append(f"This pin has no `wheels`. `multiep pins add {pin.version} --published --name NAME` writes them.")
+    can_compile = target.platform.os in target.platform.build_hosts
+    last = f"`multiep build {target.name} --format whl` compiles one." if can_compile else "Choose another --format."
+    return UsageError(message, "\n".join([*fixes, last]))
 
 
 def unpack_matching(

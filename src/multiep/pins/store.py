@@ -112,7 +112,8 @@ class PinStore:
         if isinstance(pin, StackPin):
             yield "OS", pin.drivers, OS_TITLES
         else:
-            yield "EP", (ep for package in pin.published for ep in package.eps), registry.providers()
+            of_packages = [*(package.eps for package in pin.published), *(wheels.eps for wheels in pin.wheels)]
+            yield "EP", (ep for eps in of_packages for ep in eps), registry.providers()
             yield "OS or EP", pin.cannot_build, [*OS_TITLES, *registry.providers()]
             for built in pin.build_pairs:
                 yield "platform", [built.platform], registry.platforms()
@@ -143,13 +144,14 @@ def tables_in(value: object) -> Iterator[Table]:
     if isinstance(value, Table):
         yield value
         value = astuple(value)
-    if isinstance(value, tuple | Mapping):
+    if isinstance(value, tuple | list | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from tables_in(item)
 
 
 def downloads_in(pin: Pin) -> list[Download]:
-    return list(dict.fromkeys(table for table in tables_in(pin) if isinstance(table, Download)))
+    tables = tables_in((pin, *pin.wheels_by_python.values()) if isinstance(pin, OrtPin) else pin)
+    return list(dict.fromkeys(table for table in tables if isinstance(table, Download)))
 
 
 def _platforms_in(pin: Pin) -> Iterator[str]:

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from multiep.audit.bundle import Unread
 from multiep.audit.criteria import Criteria
 from multiep.core.declarations import Platform, Target
+from multiep.core.host import Interpreter
 from multiep.core.layout import Layout
 from multiep.core.manifest import Manifest
 from multiep.core.pins import ComponentPin
@@ -58,10 +59,12 @@ class TargetPlan:
     plugins: tuple[PinnedPlugin | PluginFiles, ...]  # a pinned plugin's files are known once it is downloaded
     vendor: VendorSpec | None = None  # the vendor libraries to gather
     output: Layout | None = None  # its output folder, if it gets one
+    python: Interpreter | None = None  # where its binaries are those that the makers built for this one Python
 
     @property
     def name(self) -> str:
-        return (self.target or self.platform).name
+        name = (self.target or self.platform).name
+        return f"{name} for {self.python.title}" if self.python else name
 
     @property
     def ships_vendor_libraries(self) -> bool:
@@ -83,6 +86,12 @@ class Plan:
         """List the pins of the vendor libraries that ship. A run needs their terms accepted, and a plan does not."""
         gathered = (pin for target in self.targets if target.vendor for pin in target.vendor.pins.values())
         return [*gathered, *(pin for target in self.targets for pin in target.origin.terms)]
+
+    def part_for(self, kind: "PackageFormat") -> "Plan":
+        """Return the plan with only the targets that a format packs. Binaries for one Python go into no other."""
+        if not any(target.python for target in self.targets):
+            return self
+        return replace(self, targets=tuple(each for each in self.targets if bool(each.python) == kind.needs_binding))
 
     def target_of(self, payload: Payload) -> TargetPlan:
         return next(target for target in self.targets if target.name == payload.planned_as)
@@ -137,4 +146,4 @@ class PackageFormat:
     # Raises unless the file holds these members. Without it, the package is unpacked to be checked.
     compare: Callable[[Path, Sequence[Member]], None] | None = None
     check: Callable[[Plan], None] = lambda plan: None  # as a step's
-    needs_binding: bool = False  # a source build then compiles the Python module too
+    needs_binding: bool = False  # it holds the Python module, which is compiled too or comes from the makers' wheels

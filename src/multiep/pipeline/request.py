@@ -26,6 +26,7 @@ class TargetRequest:
     options: BuildOptions | None = None  # of a source build
     combine: bool = False  # two published packages may be joined
     folder: Path | None = None
+    pythons: tuple[str, ...] = ()  # those to take published wheels for; a source build has its own in `options`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +60,11 @@ def _laid_out(payloads: Payloads, plan: Plan) -> list[tuple[PackageFormat, Conte
     def place(payload: Payload) -> tuple[int, int]:
         return parts.index(payload.manifest.part), variants.index((payload.manifest.part, payload.variant))
 
-    packages = [(kind, contents) for kind in plan.formats for contents in kind.lay_out(payloads, plan)]
+    def of_format(kind: PackageFormat) -> Iterable[Contents]:
+        part = plan.part_for(kind)
+        return kind.lay_out([payload for payload in payloads if plan.target_of(payload) in part.targets], part)
+
+    packages = [(kind, contents) for kind in plan.formats for contents in of_format(kind)]
     return sorted(packages, key=lambda package: place(package[1].payloads[0]))
 
 

@@ -17,18 +17,21 @@ from multiep.core.build_options import BuildOptions
 from multiep.core.declarations import ArtifactRule, Target
 from multiep.core.errors import ToolError, UsageError
 from multiep.core.files import can_write_in, rename
+from multiep.core.host import Interpreter
 from multiep.core.layout import Layout
 from multiep.core.locks import scratch_folder
 from multiep.core.manifest import Combined, Provenance, Release, Source
+from multiep.core.options import VendorOptions
 from multiep.core.pins import ComponentPin, Published
+from multiep.formats.wheel_binding import published_binding
 from multiep.formats.wheel_metadata import require_floor, vendor_wheels
 from multiep.loader.rules import core_file, in_order_of_choice
 from multiep.pins.cache import Cache, describe_download
-from multiep.pins.published import BundlePlan, PublishedCore, can_bundle, plan_bundle, unpack_matching
+from multiep.pins.published import BundlePlan, PublishedCore, can_bundle, plan_bundle, plan_wheels, unpack_matching
 from multiep.pins.store import ORT
 from multiep.pins.versions import Versions, for_target
 from multiep.pipeline.payload import Payload, StagedCore
-from multiep.pipeline.plan import Binaries, Origin, Plan, TargetPlan
+from multiep.pipeline.plan import Binaries, Origin, PackageFormat, Plan, TargetPlan
 from multiep.pipeline.plugin_files import PluginFiles
 from multiep.pipeline.request import OriginKind, Request, TargetRequest
 from multiep.pipeline.staging import (
@@ -40,6 +43,7 @@ from multiep.pipeline.staging import (
 )
 from multiep.release.user_folder import FolderContents, examine, stage_folder
 from multiep.run.plugins import PinnedPlugin
+from multiep.toolchain.python import wheel_python
 from multiep.vendor.spec import make_vendor_spec, runtime_kinds
 from multiep.workspace import Workspace
 
@@ -57,7 +61,11 @@ class Resolving:
     workspace: Workspace
     criteria: Criteria
     plugins: tuple[PinnedPlugin | PluginFiles, ...]
-    needs_binding: bool
+    formats: tuple[PackageFormat, ...]
+
+    @property
+    def needs_binding(self) -> bool:
+        return any(kind.needs_binding for kind in self.formats)
 
     @property
     def ort(self) -> str:
@@ -85,7 +93,7 @@ class SourceBuild(Origin):
             yield Binaries(None if build.options.configure_only else stage, built.log)
 
 
-def _from_source(wanted: TargetRequest, context: Resolving) -> TargetPlan:
+def _from_source(wanted: TargetRequest, context: Resolving) -> list[TargetPlan]:
     request, workspace, options = context.request, context.workspace, wanted.options or BuildOptions()
     build = resolve_build(
         wanted.target,
@@ -108,7 +116,7 @@ def _from_source(wanted: TargetRequest, context: Resolving) -> TargetPlan:
         wanted.target, origin, versions, replace(context, criteria=replace(context.criteria, floors=floors))
     )
     require_gpu_code(build, planned.criteria)  # after the stack's own refusal, which no other architecture can mend
-    return planned
+    return [planned]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +147,8 @@ class PublishedPackages(Origin):
                 texts = unpack_matching(bundle.notices.download, bundle.notices.notices, licenses, scratch, cache)
             else:
                 console.warn(f"no package of pin {bundle.ort} has licence texts; add them before you publish.")
+            pythons = [target.python] if target.python else []
+            bindings = tuple(published_binding(self.cores, bundle.pin, python, scratch, cache) for python in pythons)
 
             def stage(root: Path) -> Payload:
                 layout, provenance = Layout(root, bundle.target), self._provenance(cache)
@@ -146,13 +156,13 @@ class PublishedPackages(Origin):
                 wanted = [*_library_rules(bundle.target), *further, *licenses]
                 staged = stage_artifacts(wanted, layout, provenance, binaries=binaries, texts=texts)
                 staged = add_import_libraries(staged, rules, layout.runtime)
-                staged = add_headers(staged, rules, layout.runtime, plan.pins, cache)
+                staged = add_headers(staged, rules, layout.runtime, plan.pins, cache) if target.output else staged
                 paths = [*(rule.pattern for rule in further), staged.core_path]
                 cores = (
                     StagedCore(path, core.target.providers, _source(core.package, cache), bundle.combination)
                     for path, core in zip(paths, self.cores, strict=True)
                 )
-                return replace(staged, cores=tuple(cores) if self.needs_loader else ())
+                return replace(staged, cores=tuple(cores) if self.needs_loader else (), bindings=bindings)
 
             yield Binaries(stage)
 
@@ -194,19 +204,50 @@ def _source(package: Published, cache: Cache, **more: object) -> Source:
     return Source.of(describe_download(package.download, cache), **more)
 
 
-def _from_published(wanted: TargetRequest, context: Resolving) -> TargetPlan:
+def _from_published(wanted: TargetRequest, context: Resolving) -> list[TargetPlan]:
+    """Plan the target once for the formats without a Python module, and once for each Python of those with one.
+
+    The makers compile all of a wheel anew for each Python, so a module ships with the libraries of its own wheel.
+    """
     target, pins, vendor = wanted.target, context.workspace.pins, context.request.vendor
-    bundle = plan_bundle(target, context.ort, pins, combine=wanted.combine, vendor=vendor)
-    serves = partial(can_bundle, target, pins=pins, combine=wanted.combine)
-    versions = for_target(target, bundle.ort, vendor, pins, prebuilt=True, serves=serves)
-    is_joined = len(bundle.cores) > 1 or bool(bundle.combination)
-    origin = PublishedPackages(bundle=bundle, ort=bundle.ort, version=bundle.pin.version, needs_loader=is_joined)
-    planned = _with_output(target, origin, versions, context)
-    for package in (core.package for core in bundle.cores if core.package.carries):
-        planned = replace(
-            planned, vendor=planned.vendor and planned.vendor.with_carrier(package, context.workspace.cache)
+    pythons = _pythons(wanted, context)
+    bundles = plan_wheels(target, context.ort, pins, pythons, vendor) if pythons else []
+    ort = bundles[0].ort if bundles else context.ort
+    if not pythons or not all(kind.needs_binding for kind in context.formats):
+        bundles.insert(0, plan_bundle(target, ort, pins, combine=wanted.combine, vendor=vendor))
+    serves = partial(can_bundle, target, pins=pins, combine=wanted.combine, pythons=pythons)
+    versions = for_target(target, bundles[0].ort, vendor, pins, prebuilt=True, serves=serves)
+    first, *others = (_of_bundle(bundle, versions, context) for bundle in bundles)
+    return [first, *(replace(other, output=None) for other in others)]
+
+
+def _pythons(wanted: TargetRequest, context: Resolving) -> list[Interpreter]:
+    kind = next((kind.name for kind in context.formats if kind.needs_binding), None)
+    if kind is None:
+        if wanted.pythons:
+            raise UsageError("--python does nothing without --format whl.", "Add that, or leave this out.")
+        return []
+    if wanted.combine:
+        raise UsageError(
+            f"--format {kind} cannot have --combine: each maker's Python module has its own core linked in, and "
+            "takes no other maker's provider.",
+            "Leave out --combine, for a wheel that chooses one module when it is imported. Or use `build`.",
         )
-    return planned
+    return list({python.tags: python for python in map(wheel_python, wanted.pythons or [None])}.values())
+
+
+def _of_bundle(bundle: BundlePlan, versions: Versions, context: Resolving) -> TargetPlan:
+    target, pins, cache = bundle.target, context.workspace.pins, context.workspace.cache
+    needs_loader = len(bundle.cores) > 1 or bool(bundle.combination or bundle.python)
+    origin = PublishedPackages(bundle=bundle, ort=bundle.ort, version=bundle.pin.version, needs_loader=needs_loader)
+    planned = _with_output(target, origin, versions, context)
+    vendor, carriers = planned.vendor, [core.package for core in bundle.cores if core.package.carries]
+    carried = [kind for kind in runtime_kinds(target.providers) if any(kind in each.carries for each in carriers)]
+    if bundle.python and carried and not vendor:  # as in the maker's own wheel, since pip has no others that fit
+        vendor = make_vendor_spec(target.platform, carried, versions, VendorOptions(), pins, cache)
+    for package in carriers:
+        vendor = vendor and vendor.with_carrier(package, cache)
+    return replace(planned, vendor=vendor, python=bundle.python)
 
 
 def _with_output(target: Target, origin: Origin, versions: Versions, context: Resolving) -> TargetPlan:
@@ -264,7 +305,7 @@ class UsersFolder(Origin):
         return [scratch / "NOTICE.txt"]
 
 
-def _from_folder(wanted: TargetRequest, context: Resolving) -> TargetPlan:
+def _from_folder(wanted: TargetRequest, context: Resolving) -> list[TargetPlan]:
     folder, target, pins = wanted.folder, wanted.target, context.workspace.pins
     if not (folder and folder.is_dir()):
         raise UsageError(f"{folder} is not a folder.", "Name the folder that has onnxruntime's library.")
@@ -283,9 +324,8 @@ def _from_folder(wanted: TargetRequest, context: Resolving) -> TargetPlan:
         unread=tuple(contents.unread),
         for_another_release="Package another core, or leave the plugin out.",
     )
-    return TargetPlan(
-        platform=target.platform, target=target, origin=origin, criteria=context.criteria, plugins=context.plugins
-    )
+    criteria, plugins = context.criteria, context.plugins
+    return [TargetPlan(platform=target.platform, target=target, origin=origin, criteria=criteria, plugins=plugins)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -297,19 +337,17 @@ class PluginAlone(Origin):
         yield Binaries(lambda root: Payload.empty(target.platform, root / target.name))
 
 
-def _plugin_alone(wanted: TargetRequest, context: Resolving) -> TargetPlan:
+def _plugin_alone(wanted: TargetRequest, context: Resolving) -> list[TargetPlan]:
     options = context.request.packaging
     if options.packs:
         raise UsageError("A plugin's own package has no base for a pack.", "Leave out `packs`.")
     if options.symbols or options.volume_size:
         raise UsageError("A plugin's own package has no symbols and no volumes.", "Leave those options out.")
-    platform = wanted.target.platform
-    return TargetPlan(
-        platform=platform, target=None, origin=PluginAlone(), criteria=context.criteria, plugins=context.plugins
-    )
+    platform, criteria, plugins = wanted.target.platform, context.criteria, context.plugins
+    return [TargetPlan(platform=platform, target=None, origin=PluginAlone(), criteria=criteria, plugins=plugins)]
 
 
-ORIGINS: Mapping[OriginKind, Callable[[TargetRequest, Resolving], TargetPlan]] = {
+ORIGINS: Mapping[OriginKind, Callable[[TargetRequest, Resolving], list[TargetPlan]]] = {
     "source": _from_source,
     "published": _from_published,
     "folder": _from_folder,

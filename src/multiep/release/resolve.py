@@ -26,19 +26,23 @@ def resolve(request: Request, workspace: Workspace) -> Plan:
     timestamp()  # refuses a bad SOURCE_DATE_EPOCH
     kinds = _formats(request.formats)
     for kind in (kind for kind in kinds if kind.needs_binding):
-        if any(wanted.origin in ("published", "folder") for wanted in request.targets):
+        if request.packaging.packs:
+            raise UsageError(
+                f"--format {kind.name} has no base and packs: a pack's core is a library, and Python needs a module.",
+                "Write that format in a run without --packs.",
+            )
+        if any(wanted.origin == "folder" for wanted in request.targets):
             raise UsageError(
                 f"--format {kind.name} cannot be made from finished libraries: ONNX Runtime's Python module has its "
                 "own copy of the core linked in, for one version of Python.",
-                f"Compile it with `multiep build TARGET --format {kind.name}`, or install the maker's wheel with pip.",
+                f"Make it from the makers' wheels with `multiep bundle TARGET --format {kind.name}`, or with `build`.",
             )
     criteria = replace(request.criteria, workload=read_workload(request.models, request.model_options))
     choices = choose(request.plugins, workspace.pins, request.vendor.accept_licenses)
-    targets = []
+    targets: list[TargetPlan] = []
     for wanted in request.targets:
         plugins = _plugins(wanted, choices, request, workspace)
-        needs_binding = any(kind.needs_binding for kind in kinds)
-        targets.append(ORIGINS[wanted.origin](wanted, Resolving(request, workspace, criteria, plugins, needs_binding)))
+        targets += ORIGINS[wanted.origin](wanted, Resolving(request, workspace, criteria, plugins, kinds))
     plan = Plan(
         request=request,
         targets=tuple(targets),
@@ -48,8 +52,10 @@ def resolve(request: Request, workspace: Workspace) -> Plan:
         pins=workspace.pins,
         cache=workspace.cache,
     )
-    for check in (*(kind.check for kind in plan.formats), *(step.check for step in plan.steps)):
-        check(plan)
+    for kind in plan.formats:
+        kind.check(plan.part_for(kind))
+    for step in plan.steps:
+        step.check(plan)
     if plan.formats or request.into or request.packaging.packs:
         check_output_folder(plan.folder)
     return plan
@@ -65,7 +71,7 @@ def _formats(names: Sequence[str]) -> tuple[PackageFormat, ...]:
 
 
 def _own_folder(targets: Sequence[TargetPlan], request: Request) -> Path:
-    (target,) = targets
+    target = targets[0]
     assert target.output
     return target.output.packs if request.packaging.packs else target.output.packages
 

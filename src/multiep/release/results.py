@@ -30,10 +30,11 @@ class Outcome(Result, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, plan: Plan, done: Done) -> "Outcome":
-        (target,) = plan.targets
+        target = plan.targets[0]  # any others are the same target, for further Pythons
+        assert target.target
         output = target.output if done.payloads else None
         return cls(
-            target=target.name,
+            target=target.target.name,
             ort=str(target.origin.ort),
             folder=output.root if output else None,
             manifest=output.manifest if output else None,

@@ -30,7 +30,11 @@ def run(plan: Plan) -> Done:
         logs = [binaries.log for binaries in obtained if binaries.log]
         if not all(binaries.stage for binaries in obtained):
             return Done((), (), logs)
-        payloads: Payloads = [_staged(*each, held) for each in zip(plan.targets, obtained, strict=True)]
+        staged: list[Payload] = []
+        for each in zip(plan.targets, obtained, strict=True):
+            # The temporary folder may be small, and held in memory.
+            staged.append(_staged(*each, held, next((payload.scratch for payload in staged if payload.output), None)))
+        payloads: Payloads = staged
         for step in plan.steps:
             payloads = step.run(payloads, plan)
         artifacts = write_artifacts(payloads, plan)
@@ -39,9 +43,9 @@ def run(plan: Plan) -> Done:
     return Done(payloads, artifacts, logs)
 
 
-def _staged(target: TargetPlan, binaries: Binaries, held: ExitStack) -> Payload:
+def _staged(target: TargetPlan, binaries: Binaries, held: ExitStack, near: Path | None) -> Payload:
     assert binaries.stage
-    root = held.enter_context(fresh_output(target.output.root) if target.output else scratch_folder())
+    root = held.enter_context(fresh_output(target.output.root) if target.output else scratch_folder(near))
     payload = binaries.stage(root)
     return replace(
         payload,

@@ -194,4 +194,4 @@ def _set_search_path(
     )
 
 
-STEP = Step(is_wanted=lambda request: request.vendor.with_vendor, run=_add_variants)
+STEP = Step(run=_add_variants)

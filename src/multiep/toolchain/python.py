@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 from multiep.core.errors import UsageError
 from multiep.core.host import Interpreter
 from multiep.core.paths import absolute
 from multiep.core.process import find_program, output_of
+from multiep.core.versions import numbers
 
 # It runs on any Python from 2.7 on, so that an old one is refused by its version. Those before 3.11 put the working
 # folder on the path whatever PYTHONSAFEPATH says.
@@ -36,6 +38,7 @@ print(json.dumps({
 }))
 """
 _MACHINES = {"win-amd64": "x64", "x86_64": "x64", "win-arm64": "arm64", "aarch64": "arm64"}
+_VERSION = r"[0-9]\.[0-9]{1,3}t?"
 _LINES_SHOWN = 5
 _FIX = "Give --python a version such as 3.12, or the path of a CPython's program."
 
@@ -60,8 +63,21 @@ def find_interpreter(name: str | None) -> Interpreter:
     return found
 
 
+def wheel_python(name: str | None) -> Interpreter:
+    """Describe a Python for which nothing is compiled, so one that is named by its version need not be here."""
+    if name is None or not re.fullmatch(_VERSION, name):
+        return find_interpreter(name)
+    major, minor = numbers(name.removesuffix("t"))
+    wanted = Interpreter(program="", version=(major, minor), abi_flags="t" * name.endswith("t"))
+    for candidate in (None, name):
+        with suppress(UsageError):
+            if (found := find_interpreter(candidate)).tags == wanted.tags:
+                return found
+    return wanted
+
+
 def _command(name: str) -> list[str]:
-    is_version = re.fullmatch(r"\d\.\d+t?", name)
+    is_version = re.fullmatch(_VERSION, name)
     if is_version and sys.platform == "win32" and (launcher := find_program("py")):
         return [launcher, f"-{name}"]
     if program := find_program(f"python{name}" if is_version else os.path.expanduser(name)):  # noqa: PTH111 (keeps ./)

@@ -28,7 +28,7 @@ from multiep.pins.cache import Cache
 from multiep.pins.store import LATEST, ORT, STACK, PinStore
 from multiep.upkeep.add import nearest_pin
 from multiep.upkeep.folder import require_free_name, write_pin
-from multiep.upkeep.served import choose_release, releases_served
+from multiep.upkeep.served import choose_release, releases_served, wheels_like
 from multiep.workspace import Workspace
 
 _CORE = "onnxruntime"
@@ -194,7 +194,9 @@ def add_published(version: str, workspace: Workspace, *, name: str | None, like:
     require_free_name(name, pins)
 
     notes: list[str] = []
-    found = _read_all(version, served[version], workspace, notes)
+    contents = list(_read_all(version, served[version], workspace, notes))
+    found = _without_covered(contents)
+    in_wheels = _without_covered([item for item in contents if item.published.download.origin == "pypi"])
     if not found:
         fix = f"Choose a later release, or pin its source: multiep pins add v{version}"
         raise UsageError(f"No package of ONNX Runtime {version} holds the core as a library of its own.", fix)
@@ -208,6 +210,7 @@ def add_published(version: str, workspace: Workspace, *, name: str | None, like:
         uses=uses,
         ships={kind: ships for kind, ships in base.ships.items() if uses.get(kind) == base.uses.get(kind)},
         published=tuple(sorted((item.published for item in found), key=lambda package: package.platform)),
+        wheels=tuple(wheels for item in in_wheels for wheels in wheels_like(item.published, pins.makers)),
         combinations=tuple(_combinations(pins.makers.combinations, found, notes)),
     )
     if copied := [kind for kind in uses if kind not in runtimes]:
@@ -221,9 +224,8 @@ def add_published(version: str, workspace: Workspace, *, name: str | None, like:
 
 def _read_all(
     version: str, downloads: Sequence[Download], workspace: Workspace, notes: list[str]
-) -> list[PackageContents]:
-    """Return the contents of the packages that add a platform or an EP to those before them."""
-    kept: list[PackageContents] = []
+) -> Iterator[PackageContents]:
+    """Yield the contents of the packages whose cores are of this release."""
     # npm lists no SHA-256. Where another pin has one for the same file, the cached copy can serve.
     pins = map(workspace.pins.ort, workspace.pins.names(ORT))
     pinned = {package.download.location: package.download for pin in pins for package in pin.published}
@@ -236,8 +238,16 @@ def _read_all(
             new = item.published
             if item.release and (is_older(item.release, version) or is_older(version, item.release)):
                 notes.append(f"{download.file_name} is left out for {new.platform}: its core is of {item.release}.")
-            elif not any(_covers(earlier.published, new.platform, new.eps) for earlier in kept):
-                kept.append(item)
+            else:
+                yield item
+
+
+def _without_covered(contents: Sequence[PackageContents]) -> list[PackageContents]:
+    """Return the packages that add a platform or an EP to those before them."""
+    kept: list[PackageContents] = []
+    for item in contents:
+        if not any(_covers(earlier.published, item.published.platform, item.published.eps) for earlier in kept):
+            kept.append(item)
     return kept
 
 

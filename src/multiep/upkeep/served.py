@@ -12,9 +12,9 @@ from multiep.build.sources import is_commit
 from multiep.core import registry
 from multiep.core.errors import ToolError, UsageError
 from multiep.core.locks import scratch_folder
-from multiep.core.pins import Download, GitSource, MakerPackage, Makers
+from multiep.core.pins import ANY_PYTHON, Download, GitSource, MakerPackage, Makers, MakersWheels, Published, WheelFile
 from multiep.core.safe_text import without_password
-from multiep.core.versions import leading, numbers
+from multiep.core.versions import leading, natural_order, numbers
 from multiep.pins import condarc, git, http, registries
 from multiep.pins import registries as origins
 from multiep.pins.store import LATEST, ORT, STACK, PinStore, downloads_in
@@ -26,7 +26,7 @@ _Answer = TypeVar("_Answer")
 _GONE = "Find the file's new address. A mirror may also just lack it."
 _REPLACED = "The origin serves another file than the pinned one. Do not change the pin before you know why."
 _FINAL = re.compile(r"\d+(\.\d+)+")  # no pre-release and no nightly
-_PYTHON = "cp312"  # the libraries are the same for every Python, and one choice lets pins share the cache
+_PYTHON = "cp312"  # the libraries for any Python will do, and one choice lets pins share the cache
 
 
 @dataclass(frozen=True)
@@ -200,6 +200,20 @@ def _on_pypi(name: str, makers: Makers) -> Iterator[tuple[str, Download]]:
                 str(wheel.version),
                 Download("pypi", wheel.filename, "quoted" if sha256 else "none", sha256, wheel.size),
             )
+
+
+def wheels_like(package: Published, makers: Makers) -> Iterator[MakersWheels]:
+    """Yield the wheels for every Python that the registry lists beside this one, of its version and platform."""
+    project, version, *_ = package.download.location.split("-")
+    pattern = rf"({re.escape(f'{project}-{version}')}(?:-\d\w*)?)-(cp3\d+)-(\2t?)(-.*)"
+    found: dict[str, dict[str, WheelFile]] = {}
+    for wheel in sorted(registries.wheels_of(project).values(), key=lambda each: natural_order(each.filename)):
+        is_for_platform = re.search(rf"[-.]{makers.wheel_tags.get(package.platform)}\.", wheel.filename)
+        if is_for_platform and not wheel.is_yanked and (match := re.fullmatch(pattern, wheel.filename)):
+            files = found.setdefault(f"{match[1]}-{ANY_PYTHON}{match[4]}", {})
+            files[match[3]] = WheelFile(wheel.digests.get("sha256"), wheel.size)
+    for location, files in found.items():
+        yield MakersWheels(package.platform, package.eps, location, files, package.carries)
 
 
 def _is_final(wheel: "DistributionPackage") -> bool:
