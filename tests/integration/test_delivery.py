@@ -19,7 +19,7 @@ from multiep.core.manifest import Manifest, VendorManifest, encode_manifest, rea
 from multiep.core.unpack import unpack
 from multiep.pipeline.members import Member
 
-KINDS = [name for name, kind in FORMAT_NAMED.items() if not kind.needs_binding]  # only `build` makes a core's wheel
+KINDS = [name for name, kind in FORMAT_NAMED.items() if not kind.needs_binding]  # `package` makes no wheel of a core
 ALL = ",".join(KINDS)
 COMMANDS = {
     "build": "build linux-x64 --skip-smoke --sdk ccache=fetch --parallel 1 --ort archive",

@@ -62,7 +62,7 @@ def test_the_last_patch_is_pinned_with_what_its_providers_ask_for(cli, registry,
     name = "libonnxruntime_providers_cuda.so"
     provider = {name: library(name, "void GetProvider(void) {}", "libcudart.so.12", "libcudnn.so.77")}
     registry.publish("onnxruntime", "1.90.0", {})
-    registry.publish("onnxruntime", RELEASE, {}, python="cp313")
+    other_python = registry.publish("onnxruntime", RELEASE, {}, python="cp313")
     cpu = registry.publish("onnxruntime", RELEASE, core)
     registry.publish("onnxruntime", "1.90.2rc1", {})
     gpu = registry.publish("onnxruntime-gpu", RELEASE, core | provider)
@@ -76,10 +76,20 @@ def test_the_last_patch_is_pinned_with_what_its_providers_ask_for(cli, registry,
     pin = PinStore(["pins"]).ort(RELEASE)
     assert {package.download.file_name: package.eps for package in pin.published} == {cpu: (), gpu: ("cuda",)}
     assert {(package.commit, package.download.hash) for package in pin.published} == {("abc1234", "computed")}
+    assert {abi: [each.eps for each in wheels] for abi, wheels in pin.wheels_by_python.items()} == {
+        "cp312": [(), ("cuda",)],
+        "cp313": [()],
+    }
     assert pin.uses["cuda"] == PinStore().stack("cu12").uses["cuda"]
     assert "cudnn" not in pin.uses
     assert pin.ships == {}
     assert cli("plan", "linux-x64", "--ort", "latest", "--json").json["ort"] == RELEASE
+
+    assert list(Path(os.environ["MULTIEP_CACHE"]).rglob(other_python)) == []  # the listing has its hash
+    path = Path(result.json["path"])
+    listed = pin.wheels_by_python["cp313"][0].download.sha256
+    path.write_text(path.read_text().replace(listed, "0" * 64).replace("https://github.com", closed_address()))
+    assert f"another SHA-256 for {other_python}" in cli("pins", "check", f"ort/{RELEASE}").out
 
 
 def test_what_cannot_be_pinned_leaves_nothing(cli, registry, core, monkeypatch):
@@ -132,5 +142,6 @@ def test_the_real_registries_give_the_pin_that_was_written_by_hand(cli):
         assert (package.folder, package.notices) == (expected.folder, expected.notices)
         assert by_hand.source.commit.startswith(package.commit)
         assert ("86" in (package.gpu_code.sass if package.gpu_code else ())) == ("cuda" in package.eps)
+    assert set(map(repr, made.wheels)) == set(map(repr, by_hand.wheels))
     assert [made.uses[kind] for kind in ("cuda", "cudnn")] == ["12.8.1", "9.24.0.43"]
     assert [(pair.core, pair.providers) for pair in made.combinations] == [("dml", "cuda")]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import build_plan, need_linux_x64, write_files
+from helpers import ROOT, build_plan, need_linux_x64, write_files
 
 from multiep.core.build_options import BuildOptions
 from multiep.core.host import Host, InstalledSdk, Interpreter
@@ -104,12 +104,49 @@ def test_what_cannot_work_is_refused_at_once(cli, command, words, cause):
     assert not Path("build").exists()
 
 
-@pytest.mark.parametrize("words", ["bundle linux-x64 --offline", "package . --target linux-x64"])
-def test_only_a_build_gives_the_wheel_of_a_core(cli, words):
-    result = cli(*words.split(), "--format", "whl")
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("package . --target linux-x64", ["own copy of the core", "multiep bundle"]),
+        ("bundle win-x64-cuda-dml --combine", ["its own core linked in", "Leave out --combine"]),
+        ("bundle win-x64-cuda-dml --packs", ["Python needs a module", "without --packs"]),
+        ("bundle win-x64-cuda-dml --python 3.12", ["1.26.0 has no maker's wheel with dml", "1.30.0, 1.28.0, 1.27.0"]),
+        ("bundle linux-x64-cuda-openvino --python 3.12", ["with openvino", "for Python 3.12: 1.24.1."]),
+        ("bundle linux-x64-cuda-openvino --ort 1.24.1 --python 3.14", ["3.11, 3.12, 3.13, not on Python 3.14"]),
+        ("bundle win-x64-cuda-dml --ort 1.30.0 --python 3.12 --python 3.10", ["3.10: 1.23.2, 1.21.0, 1.19.2."]),
+        ("bundle win-x64-cuda-dml --ort latest --python 3.14t", ["for another --python: 1.30.0"]),
+        ("bundle android-arm64", ["no maker's wheel for android-arm64", "another --format"]),
+        ("bundle linux-x64 --python three", ["there is no such Python"]),
+        ("bundle linux-x64 --python 3.12 --wheel-name é", ["name of a Python distribution"]),
+    ],
+)
+def test_a_wheel_that_the_makers_files_cannot_give_is_refused_at_once(cli, words, said):
+    result = cli(*words.split(), "--format", "whl", "--offline")
     assert result.code == 2
-    assert "own copy of the core" in result.err
-    assert "multiep build" in result.err
+    assert [part for part in said if part not in result.err] == [], result.err
+    assert not Path("outputs").exists()
+
+
+def test_a_python_is_named_only_for_a_wheel(cli):
+    result = cli("bundle", "linux-x64", "--python", "3.12", "--offline")
+    assert (result.code, "does nothing without --format whl" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(("pythons", "ort"), [(["3.12"], "1.30.0"), (["3.12", "3.10"], "1.23.2")])
+def test_latest_is_the_newest_release_with_both_wheels_for_every_python(cli, pythons, ort):
+    named = [word for python in pythons for word in ("--python", python)]
+    result = cli("bundle", "win-x64-cuda-dml", "--ort", "latest", "--format", "zip,whl", *named, "--offline")
+    assert f"--ort latest is {ort}." in result.err
+    assert "is not in the cache" in result.err
+
+
+def test_a_pin_without_wheels_serves_the_python_of_its_published_ones(cli):
+    Path("multiep.toml").write_text(f"pin-folders = ['{ROOT / 'tests/promises/4c5a734/pins'}']")
+    words = ("bundle", "win-x64-cuda-dml", "--ort", "1.24.4", "--format", "whl", "--offline", "--python")
+    assert "is not in the cache" in cli(*words, "3.12").err
+    refusal = cli(*words, "3.13").err
+    assert "on Python 3.12, not on Python 3.13" in refusal
+    assert "pins add 1.24.4 --published" in refusal
 
 
 @pytest.mark.parametrize("target", ["linux-x64-cuda-openvino", "win-x64-cuda-dml", "osx-arm64-coreml"])

@@ -65,7 +65,7 @@ def test_the_reference_needs_a_sentence_for_each_finding_and_key(monkeypatch, ta
 def test_the_help_offers_wheels_only_where_they_can_be_made(command):
     (flag,) = (flag for flag in flag_reference.commands()[command].flags if flag.names == ["--format"])
     assert "nupkg" in flag.help_text
-    assert ("whl" in flag.help_text) == (command not in ("bundle", "package"))
+    assert ("whl" in flag.help_text) == (command != "package")
 
 
 def test_help_texts_are_sentences():
