@@ -141,7 +141,8 @@ def _compile(
     job = _Job(zig, processor, ort, result.name)
     names = [job.write(name, text.encode()) for name, text in sources.items()]
     includes = [word for folder in ("include", *headers) for word in ("-isystem", zig.libraries / folder)]
-    flags = (f"--target={processor}-{system.triple}", *_FLAGS, *system.flags)
+    flags = [f"--target={processor}-{system.triple}", *_FLAGS, *system.flags]
+    flags += ["-mno-outline-atomics"] * (platform.arch == "arm64")  # those would need the compiler's own library
     zig.run("clang", "-c", *flags, *includes, *(name for name in names if name.endswith(".c")))
     system.link(job)
 

@@ -30,7 +30,8 @@ static void take_version_of_branch(Machine *machine, List driver_branches) {
   for (size_t at = 0; driver[at] && at < sizeof machine->driver - 1; at++) machine->driver[at] = driver[at];
 }
 
-static void ask_for_gpus(Machine *machine, void *cuda) {
+static void ask_for_gpus(void *answer, void *cuda) {
+  Machine *machine = answer;
   enum { MAJOR = 75, MINOR = 76, NO_DEVICE = 100 };
   int (*start)(unsigned) = (int (*)(unsigned))system_function(cuda, "cuInit");
   int (*count_of)(int *) = (int (*)(int *))system_function(cuda, "cuDeviceGetCount");
@@ -49,7 +50,14 @@ static void ask_for_gpus(Machine *machine, void *cuda) {
   machine->error = error;
   machine->gpu_count = error ? 0 : id;
   machine->state = error && error != NO_DEVICE ? DRIVER_FAILS : machine->gpu_count ? HAS_GPUS : NO_GPU;
-  if (machine->state == HAS_GPUS) ask_nvml_for_version(machine);
+}
+
+/* Once the driver has started in a process, CUDA fails in every child that the process forks. Programs fork their
+ * workers before they use CUDA, and must not lose it by our asking. */
+static bool ask_without_starting(Machine *machine, void *cuda) {
+  enum { NOT_STARTED = 3 };
+  int count, (*count_of)(int *) = (int (*)(int *))system_function(cuda, "cuDeviceGetCount");
+  return count_of && count_of(&count) == NOT_STARTED && system_ask_copy(ask_for_gpus, machine, sizeof *machine, cuda);
 }
 
 Machine machine_ask(List driver_branches, bool may_start_driver) {
@@ -60,9 +68,13 @@ Machine machine_ask(List driver_branches, bool may_start_driver) {
   int (*version)(int *) = cuda ? (int (*)(int *))system_function(cuda, "cuDriverGetVersion") : NULL;
   if (!version) return machine;
   machine.error = version(&machine.toolkit);
-  if (machine.error) machine.state = DRIVER_FAILS;
-  else if (may_start_driver) ask_for_gpus(&machine, cuda);
-  else machine.state = GPUS_NOT_ASKED;
+  if (machine.error) {
+    machine.state = DRIVER_FAILS;
+  } else if (!ask_without_starting(&machine, cuda)) {
+    if (may_start_driver) ask_for_gpus(&machine, cuda);
+    else machine.state = GPUS_NOT_ASKED;
+  }
+  if (machine.state == HAS_GPUS && may_start_driver) ask_nvml_for_version(&machine);
   if (!machine.driver[0]) take_version_of_branch(&machine, driver_branches);
   if (!machine.driver[0] && driver_branches.count) machine.driver[0] = '0'; /* older than every branch */
   return machine;

@@ -16,7 +16,7 @@ typedef struct Machine {
   const char *cause;   /* why a broken driver does not load */
 } Machine;
 
-/* The driver starts threads and waits for them, so under the loader lock it is asked only for its version. */
+/* The driver starts threads and waits for them, so it may not start in a thread that holds the loader lock. */
 Machine machine_ask(List driver_branches, bool may_start_driver);
 /* Returns the range by which these serve one GPU with the machine's driver, or NULL. */
 const GpuRange *machine_range(const Machine *machine, List serves, int sm);

@@ -58,5 +58,7 @@ Function system_function(void *library, const char *name);
 void system_add_library_folder(const char *folder);
 /* Tells whether this thread is running a library's initialisers. Other threads can then load nothing, or not start. */
 bool system_holds_loader_lock(void);
+/* Has a copy of this process fill in an answer. Returns false if it cannot, and then leaves the answer as it was. */
+bool system_ask_copy(void (*ask)(void *answer, void *subject), void *answer, size_t size, void *subject);
 
 #endif

@@ -3,11 +3,15 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <execinfo.h>
@@ -138,6 +142,26 @@ Function system_function(void *library, const char *name) { return (Function)dls
 
 void system_add_library_folder(const char *folder) { (void)folder; }
 
+bool system_ask_copy(void (*ask)(void *, void *), void *answer, size_t size, void *subject) {
+  enum { MOST_MILLISECONDS = 60 * 1000 };
+  int ends[2], waited;
+  if (pipe(ends)) return false;
+  const pid_t copy = fork();
+  if (copy == 0) {
+    ask(answer, subject);
+    _exit(write(ends[1], answer, size) < 0);
+  }
+  close(ends[1]);
+  struct pollfd reader = {.fd = ends[0], .events = POLLIN};
+  do waited = poll(&reader, 1, MOST_MILLISECONDS);
+  while (waited < 0 && errno == EINTR);
+  const bool has_answer = waited > 0 && read(ends[0], answer, size) == (ssize_t)size; /* a short write is never split */
+  close(ends[0]);
+  if (copy > 0 && waited <= 0) kill(copy, SIGKILL);
+  while (copy > 0 && waitpid(copy, NULL, 0) < 0 && errno == EINTR) continue;
+  return has_answer;
+}
+
 #ifdef __linux__
 
 static uint32_t number_at(const char *bytes) {
@@ -206,12 +230,16 @@ static bool is_cut_short(const char *path) {
   return is_short;
 }
 
-/* glibc does not tell. But only initialisers and finalisers have the dynamic linker among their callers. */
+/* glibc does not tell. It holds the lock where the program has called the dynamic linker, which has called us. */
 bool system_holds_loader_lock(void) {
   void *callers[128];
   Dl_info caller;
-  for (int left = backtrace(callers, COUNT(callers)); left--;)
-    if (dladdr(callers[left], &caller) && (uintptr_t)caller.dli_fbase == getauxval(AT_BASE)) return true;
+  bool has_program_called = false; /* as a program starts, the dynamic linker is the outermost, and holds no lock */
+  for (int left = backtrace(callers, COUNT(callers)); left--;) {
+    if (!dladdr(callers[left], &caller)) continue;
+    if ((uintptr_t)caller.dli_fbase != getauxval(AT_BASE)) has_program_called = true;
+    else if (has_program_called) return true;
+  }
   return false;
 }
 

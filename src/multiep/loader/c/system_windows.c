@@ -243,6 +243,11 @@ void system_add_library_folder(const char *folder) {
   atomic_flag_clear(&is_changing_path);
 }
 
+bool system_ask_copy(void (*ask)(void *, void *), void *answer, size_t size, void *subject) {
+  (void)ask, (void)answer, (void)size, (void)subject;
+  return false;
+}
+
 /* No function tells. These two places are the same in every 64-bit Windows, and in Wine. */
 bool system_holds_loader_lock(void) {
   enum { PROCESS_BLOCK = 0x60, LOADER_LOCK = 0x110 };
