@@ -19,16 +19,19 @@ from multiep.audit.scan import resolve_bundle
 from multiep.audit.suppliers import ep_of, runtime_of, supplier_of
 from multiep.audit.vendor_runtimes import version_of
 from multiep.core import console, registry
-from multiep.core.declarations import Target
+from multiep.core.declarations import ExecutionProvider, Target
 from multiep.core.errors import GIVE_ACCESS, CheckError, UsageError
 from multiep.core.files import link_or_copy, sha256_of, walk_files
 from multiep.core.layout import MANIFEST, METADATA, RUNTIME
+from multiep.core.loader_rules import LoaderRules
 from multiep.core.manifest import UNKNOWN_LICENSE, FileEntry, Fit, Manifest, Provenance, Release, Vendor, part_of
 from multiep.core.pins import ComponentPin
 from multiep.core.static_link import usual_link
+from multiep.core.target import CPU
 from multiep.core.versions import split_name
+from multiep.loader.rules import core_name
 from multiep.pipeline.earlier_run import changed_twin, earlier_fit, find_manifest, lists_core
-from multiep.pipeline.payload import Payload
+from multiep.pipeline.payload import Payload, StagedCore
 
 _ORT_HEADER = re.compile(r"onnxruntime_.*|.*_provider_(factory|options)\.h|provider_options\.h")
 _TEXT_NAME = re.compile(r"(?i)(licen[cs]e|third.?party.?notices)(\.(txt|md))?")
@@ -39,7 +42,9 @@ class FolderContents:
     """What a folder has for one target. Each file is listed under the path that it is to have in a package."""
 
     target: Target
-    core: Binary
+    core: Binary  # behind the loader, the last of `cores`
+    loader: LoaderRules | None
+    cores: tuple[StagedCore, ...]  # those behind the loader that the target needs
     version: str
     own: Mapping[str, Binary]
     vendors: Mapping[str, Binary]
@@ -63,14 +68,16 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
     """
     resolved = resolve_bundle(BundleReader(folder), Criteria())
     bundle = resolved.bundle
-    core = _core_of(bundle, target, with_vendor=with_vendor)
+    front = _core_of(bundle, target, with_vendor=with_vendor)
+    behind = _behind(front, target, bundle)
+    core = [front, *behind][-1]
     if len(core.ort.releases) != 1 or core.ort.releases[0].count(".") != 2:
         raise UsageError(
             f"{bundle.label(core.path)} does not tell its release.", "Use a core that upstream's build made."
         )
     home = core.path.parent
     beside = [binary for binary in bundle.binaries if _is_beside(binary, home)]
-    own = _needed(core, beside, target, resolved)
+    own = _needed([front, *behind], beside, target, resolved)
     beside = [binary for binary in beside if binary.path not in plugins]
     vendors = {_vendor_path(binary, home): binary for binary in beside if runtime_of(binary)}
     taken = {binary.loader_name for binary in own.values()}
@@ -106,9 +113,13 @@ def examine(folder: Path, target: Target, *, with_vendor: bool, plugins: Collect
             f"{core.path.name} is not the core that its {MANIFEST} lists, so that record of the build is left out. "
             "Unless you replaced the core, it is damaged."
         )
+    recorded = earlier.loader.cores if earlier and earlier.loader and is_listed else ()
+    sources = {ep: record.source for record in recorded for ep in (*record.providers, CPU)}
     return FolderContents(
         target,
         core,
+        front.loader,
+        tuple(StagedCore(each.path.name, eps, sources.get(core_name(eps))) for each, eps in behind.items()),
         core.ort.releases[0],
         own,
         vendors if with_vendor else {},
@@ -133,6 +144,7 @@ def _is_companion(folder: Path, home: Path) -> bool:
 
 def _core_of(bundle: Bundle, target: Target, *, with_vendor: bool) -> Binary:
     cores = cores_in(bundle, bundle.root, "Name the folder that has onnxruntime's library.")
+    cores = [core for core in cores if not core.is_renamed_core] or cores
     if not (fitting := [core for core in cores if core.is_for(target.platform)]):
         kinds = listed(f"{core.os or core.format} {core.arch}" for core in cores)
         raise CheckError(
@@ -151,10 +163,31 @@ def _core_of(bundle: Bundle, target: Target, *, with_vendor: bool) -> Binary:
     return fitting[0]
 
 
-def _needed(core: Binary, beside: Sequence[Binary], target: Target, resolved: ResolvedBundle) -> dict[str, Binary]:
-    """Return the core, the target's providers, its EPs' other files, and what they need from no system or vendor."""
+def _behind(front: Binary, target: Target, bundle: Bundle) -> dict[Binary, tuple[ExecutionProvider, ...]]:
+    """Return the cores behind a loader that the target needs, with the EPs of each. The last serves all the rest."""
+    if not front.loader:
+        return {}
+    served = {
+        core.file: tuple(ep for ep in target.providers if ep.name in {each.name for each in core.providers})
+        for core in front.loader.cores
+    }
+    *_, last = files = [file for file, eps in served.items() if eps] or list(served)[-1:]
+    served[last] = tuple(ep for ep in target.providers if not any(ep in served[file] for file in files[:-1]))
+    cores = {file: bundle.opened(path) for file in files if (path := bundle.file_at(front.path.parent / file))}
+    if lost := [file for file in files if not ((core := cores.get(file)) and core.is_core)]:
+        raise CheckError(
+            f"{bundle.label(front.path)} is multiep's loader, and its core {lost[0]} is missing or cannot load.",
+            "Copy that file again, into the loader's folder.",
+        )
+    return {core: served[file] for file, core in cores.items() if core}
+
+
+def _needed(
+    cores: Sequence[Binary], beside: Sequence[Binary], target: Target, resolved: ResolvedBundle
+) -> dict[str, Binary]:
+    """Return the cores, the target's providers, its EPs' other files, and what they need from no system or vendor."""
     providers = [binary for binary in beside if binary.is_provider and ep_of(binary) in target.providers]
-    queue = [core, *providers, *(binary for binary in beside if binary.is_bridge and providers)]
+    queue = [*cores, *providers, *(binary for binary in beside if binary.is_bridge and providers)]
     patterns = [rule.pattern.lower() for ep in target.providers for rule in ep.further_libraries(target.platform.os)]
     queue += [binary for binary in beside if any(fnmatchcase(binary.path.name.lower(), each) for each in patterns)]
     for binary in queue:
@@ -162,7 +195,7 @@ def _needed(core: Binary, beside: Sequence[Binary], target: Target, resolved: Re
         needed = (link for link in imported if not is_for_other_ep(link, target.providers))
         unsupplied = (link.library for link in needed if not supplier_of(link.wanted.name, binary.format))
         queue += [need for need in dict.fromkeys(unsupplied) if need and need.path not in (b.path for b in queue)]
-    return {_own_path(library, target): library for library in queue}
+    return {each.path.name if each in cores[1:] else _own_path(each, target): each for each in queue}
 
 
 def _own_path(binary: Binary, target: Target) -> str:
@@ -259,7 +292,7 @@ def stage_folder(contents: FolderContents, vendor_pins: Mapping[str, ComponentPi
     if contents.core.is_static_core and provenance.static is None:
         console.warn("no manifest says what this static core links, so the build files name the usual libraries.")
         payload = payload.described(static=usual_link(contents.target.platform))
-    payload = replace(payload, symbol_folder=contents.core.path.parent)
+    payload = replace(payload, symbol_folder=contents.core.path.parent, loader=contents.loader, cores=contents.cores)
     return payload.with_vendor(_vendor(contents, vendor_pins)) if contents.vendors else payload
 
 
