@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import compile_dll, compile_library, found, need, ok, snapshot, write_files, zipped
+from helpers import compile_dll, compile_library, found, need, need_linux_x64, ok, snapshot, write_files, zipped
 
 from multiep import api
 from multiep.core.paths import cache_root
@@ -85,6 +85,15 @@ def test_an_output_folder_may_not_be_a_file(cli, command, out):
     result = cli(*command.split(), "--out", out)
     assert (result.code, Path("a.zip").read_bytes()) == (2, b"mine")
     assert "is not a folder.\nChoose another --out." in result.err
+
+
+@pytest.mark.parametrize("command", ["plan", "doctor", "build"])
+def test_a_build_folder_may_not_be_a_file(cli, command):
+    need_linux_x64()
+    Path("a.zip").write_bytes(b"mine")
+    result = cli(command, "linux-x64", "--build-dir", "a.zip", "--offline")
+    assert (result.code, Path("a.zip").read_bytes()) == (2, b"mine")
+    assert "is not a folder.\nChoose another --build-dir." in result.err
 
 
 def test_a_linked_folder_is_audited(cli, app):

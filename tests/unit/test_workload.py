@@ -2,13 +2,13 @@
 
 import random
 import tracemalloc
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from model_helpers import write_onnx
+from msgspec.structs import replace
 
 from multiep.core.errors import UsageError
 from multiep.core.model_reader import read_model, read_workload

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from multiep.audit.applications import Application, Tree
 from multiep.audit.facts import Binary
 from multiep.audit.manifests import Description
 from multiep.core.errors import CheckError, UsageError
+from multiep.core.results import Printed
 
 # Not `._name`, in which macOS keeps a file's attributes.
 LIBRARY_NAME = re.compile(r"(?!\._).*\.(dll|pyd|node|dylib|so(\.\d+)*)", re.IGNORECASE)
@@ -127,8 +127,7 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return {}
 
 
-@dataclass(frozen=True, order=True)
-class Unread:
+class Unread(Printed, frozen=True, order=True):
     file: str
     reason: str
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec import Struct
+
 from multiep.audit.findings import SEVERITIES, Finding
 from multiep.core.declarations import Target
 from multiep.core.errors import UsageError, closest
@@ -18,8 +20,7 @@ FLOORS = {"glibc": "glibc", "glibcxx": "GLIBCXX", "cxxabi": "CXXABI", "macos": "
 _NARROWS = {"wrong-major-version": "missing-dependency"}
 
 
-@dataclass(frozen=True)
-class Waiver:
+class Waiver(Struct, frozen=True):
     code: str
     file: str = "*"  # a pattern for the path, or for its end
 

@@ -6,6 +6,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Literal
@@ -43,6 +44,7 @@ _LIBCS: tuple[tuple[Literal["glibc", "musl", "bionic"], re.Pattern[str]], ...] =
 _RELEASE = re.compile(r"VERS_(\d+\.\d+\.\d+)")  # in a core; a provider's version node is no release number
 _STAMP = re.compile(r"[a-z_]+_version$")  # an exported constant such as cudnn_graph_version
 _WHAT_IT_HOLDS = itemgetter(0, 6, 7, 5, 4)  # of an entry of GPU code: its kind, SM, flags, and PTX's major and minor
+_architecture = cache(Architecture.of)
 
 
 def read_binary(path: Path, *, static: bool = False) -> Binary | None:
@@ -332,12 +334,12 @@ def _gpu_code(
     for listed, rows in alike.items():
         columns = zip(listed, zip(*rows, strict=True), strict=True)
         code = [(held, column) for held, column in columns if held[0] in (fatbin.PTX, fatbin.CUBIN)]
-        key = frozenset(Architecture.of(*held[:3]) for held, _ in code)
+        key = frozenset(_architecture(*held[:3]) for held, _ in code)
         counts[key] += len(rows)
         for held, column in code:
-            totals[key][Architecture.of(*held[:3])] += sum([entry[2] + entry[3] for entry in column])
+            totals[key][_architecture(*held[:3])] += sum([entry[2] + entry[3] for entry in column])
             found.add(held)
-    architectures = sorted({Architecture.of(*entry[:3]) for entry in found})
+    architectures = sorted({_architecture(*entry[:3]) for entry in found})
     sass, ptx = (tuple(entry.name for entry in architectures if entry.is_ptx == is_ptx) for is_ptx in (False, True))
     major, minor = max((entry[3:] for entry in found if entry[0] == fatbin.PTX), default=(0, 0))
     # The driver links unlinked PTX across containers, so they then say nothing one by one.

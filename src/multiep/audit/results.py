@@ -1,4 +1,4 @@
-"""Holds what an audit found, as plain data for the views and for the rules about the whole."""
+"""Holds what an audit found. Its fields give the JSON of `inspect`, and serve the text and the page."""
 
 from collections.abc import Mapping, Sequence
 from itertools import starmap

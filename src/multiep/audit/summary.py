@@ -1,7 +1,6 @@
 """Sums up a bundle: its applications, release, EPs, runtimes and GPUs, why each file is there, and what could go."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -147,8 +146,7 @@ def _gpu_grid(process: Process, uses: list[RuntimeUse], sms: list[int]) -> dict[
     return grid
 
 
-@dataclass(frozen=True)
-class Telemetry:
+class Telemetry(Printed, frozen=True):
     """A core that uploads usage data to `address`. `fix` says how to stop it."""
 
     file: str

@@ -35,7 +35,7 @@ def containers(file: IO[bytes], position: int, size: int) -> Iterator[Container]
     """Yield the containers in a range of the file, and pass over whatever lies between them."""
     end, read = min(position + size, file.seek(0, 2)), _reader(file)
     while position + CONTAINER.size <= end:
-        window = read(min(_WINDOW, end - position), position)
+        window = read(_WINDOW, position)[: end - position]
         at = window.find(_MAGIC_BYTES)
         if at < 0 or at + CONTAINER.size > len(window):
             position += at if at > 0 else _WINDOW - len(_MAGIC_BYTES)

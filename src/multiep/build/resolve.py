@@ -14,6 +14,7 @@ from multiep.build.sources import LocalTree
 from multiep.core.build_options import BuildOptions
 from multiep.core.declarations import Contribution, Target
 from multiep.core.errors import UsageError
+from multiep.core.files import check_output
 from multiep.core.options import VendorOptions
 from multiep.nvidia.gpus import require_code_for
 from multiep.pins.versions import for_target
@@ -58,6 +59,8 @@ def resolve_build(
         return draft
 
     plan = probed(plan_for(pins.resolve_ort(ort, plan_for)), pins)
+    if plan.is_for_this_host:
+        check_output("--build-dir", plan.build_folder)
     if plan.is_for_this_host and isinstance(plan.source, LocalTree):
         _check_own_tree(plan, output)
     return plan

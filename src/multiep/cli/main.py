@@ -22,6 +22,7 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    gc.set_threshold(50_000)  # at the usual 700, Python searches the modules for garbage again and again as they load
     atexit.register(gc.freeze)  # Python's last garbage collections would take a tenth of a short command's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # file names may hold what the console cannot show

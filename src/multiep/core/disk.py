@@ -6,8 +6,9 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from multiep.core.errors import MultiepError, ToolError, UsageError
 
@@ -24,8 +25,7 @@ class DiskFullError(ToolError):
     """A write failed for lack of space. No other origin and no second attempt would help."""
 
 
-@dataclass(frozen=True)
-class Shortage:
+class Shortage(Struct, frozen=True):
     folder: Path  # an existing folder on the disk that is too full
     needed: int
     free: int

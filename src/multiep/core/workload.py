@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from multiep.core.console import megabytes
 from multiep.core.options import ModelOptions
@@ -48,15 +49,13 @@ class OperatorOrigin(NamedTuple):
         return f"{self.operator} in {self.model}"
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Struct, frozen=True):
     name: str
     type: int  # ONNX's number for the element type; 0 where the input is no tensor
     axes: tuple[int | str, ...]  # a size, or the name of an open axis; "" for an open one with no name
 
 
-@dataclass(frozen=True, kw_only=True)
-class Model:
+class Model(Struct, frozen=True, kw_only=True):
     """The facts about one ONNX file, without its weights."""
 
     path: Path
@@ -156,8 +155,7 @@ def _operators(listed: _ByDomain) -> set[Operator]:
     return {Operator(domain, name) for domain, names in listed.items() for name in names.split()}
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(Struct, frozen=True):
     """Why a workload keeps a library. It is not certain where the table does not know the operator or the release."""
 
     reason: str

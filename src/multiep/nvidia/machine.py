@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from multiep.core.errors import ToolError, UsageError
 from multiep.core.process import find_program
 from multiep.core.versions import is_older
@@ -32,8 +34,7 @@ class Code(Protocol):
     def ptx_isa(self) -> str | None: ...
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(Struct, frozen=True):
     code: Literal["unsupported-gpu", "no-gpu-code", "driver-too-old"]  # that of the finding in `inspect`
     sm: int | None = None  # None where it stops every GPU
     driver: str | None = None  # the oldest that would do

@@ -2,17 +2,17 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from multiep.core.errors import UsageError
 from multiep.core.versions import is_older, numbers
 
 
-@dataclass(frozen=True)
-class GpuRange:
+class GpuRange(Struct, frozen=True):
     lowest: int
     highest: int | None  # None: no newer GPU is known
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from multiep.core.unpack.asar import read_asar
 from multiep.core.unpack.destination import Destination
@@ -11,8 +12,7 @@ from multiep.core.unpack.tar import read_conda, read_deb, read_tar
 from multiep.core.unpack.zip import read_opc, read_zip
 
 
-@dataclass(frozen=True)
-class ArchiveFormat:
+class ArchiveFormat(Struct, frozen=True):
     name: str
     suffixes: tuple[str, ...]
     read: Callable[[Path, Destination], None]
