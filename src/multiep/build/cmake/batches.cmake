@@ -1,4 +1,4 @@
-# Compiles C++ files several at a time, so that their headers are parsed once. multiep.compile.batching chooses them,
+# Compiles C++ files several at a time, so that their headers are parsed once. multiep.build.batching chooses them,
 # with the Python in MULTIEP_BATCHING_PYTHON. MULTIEP_ALONE lists the ends of the paths of files that stay out.
 
 # A file with any of these is not compiled like the others of its target.
@@ -80,7 +80,7 @@ function(multiep_batch)
   file(WRITE "${folder}/request.txt" "${request}")
   execute_process(
     COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../.."
-      "${MULTIEP_BATCHING_PYTHON}" -P -m multiep.compile.batching "${folder}"
+      "${MULTIEP_BATCHING_PYTHON}" -P -m multiep.build.batching "${folder}"
     RESULT_VARIABLE failed)
   if(failed)
     message(WARNING "multiep could not choose batches, so each file is compiled alone.")
