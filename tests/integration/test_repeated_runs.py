@@ -150,6 +150,17 @@ def test_a_name_that_the_user_fixed_is_not_given_to_other_contents(cuda, second,
     run(f"{second} {named} --package-version 1.32.0-small")
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    ["--package-id contoso.ORT --package-version 1.0.0-rc", "--package-id Contoso.Ort --package-version 1.0.0-RC"],
+)
+def test_a_name_in_other_letter_case_is_the_same_name(cuda, spelling):
+    run(f"{CUDA} --format nupkg --package-id Contoso.Ort --package-version 1.0.0-rc")
+    before = snapshot(Path("out"))
+    assert "GPU code" in run(f"{CUDA} {PRUNED} --format nupkg {spelling}", code=2)["message"]
+    assert snapshot(Path("out")) == before
+
+
 def test_a_folder_with_no_record_does_not_replace_a_package_for_other_gpus(cuda):
     (folder,) = promised.run(f"{CUDA} {PRUNED} --format none").json["folders"]
     Path(folder, "runtime-manifest.json").unlink()

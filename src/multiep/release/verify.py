@@ -73,10 +73,16 @@ def refuse_other_namesake(folder: Path, contents: Contents) -> None:
     records = contents.manifest.targets or (contents.manifest,)
     if not contents.may_hide_differences and all(record.origin != "folder" for record in records):
         return
-    names = (contents.file_name, f"{contents.file_name}.001")
-    path = next((folder / name for name in names if (folder / name).is_file()), None)
-    earlier = _manifest_in(path) if path else None
-    if earlier is None:  # if a file is there, it is not ours, and is set aside
+    # NuGet, and the disks of Windows and macOS, take names that differ in letter case for the same.
+    names = (contents.file_name.lower(), f"{contents.file_name.lower()}.001")
+    for path in sorted(folder.iterdir()):
+        if path.name.lower() in names and path.is_file():
+            _refuse_other_audience(path, contents)
+
+
+def _refuse_other_audience(path: Path, contents: Contents) -> None:
+    earlier = _manifest_in(path)
+    if earlier is None:  # it is not ours, and is set aside
         return
     old, new = _audience(earlier), _audience(contents.manifest)
     differences = [
