@@ -253,3 +253,41 @@ def test_package_runs_a_model_and_records_it(cli, bundled):
     (package,) = cli("package", bundled("linux-x64"), "--target", "linux-x64", "--json").json["packages"]
     smoke = json.loads(member(package, "runtime-manifest.json"))["verified"]["smoke"]
     assert [(each["name"], each["state"]) for each in smoke["providers"]] == [("cpu", "ran")]
+
+
+@pytest.mark.network
+def test_what_was_set_aside_is_no_part_of_an_output_folder(cli):
+    need_linux_x64()
+    output = Path("outputs/linux-x64")
+    assert cli("bundle", "linux-x64", "--ort", "1.24.4", "--skip-smoke").code == 0
+    rewrite(output / "runtimes/linux-x64/native/libonnxruntime.so.1", b"\x7fELF, and cut short")
+    shutil.copy(output / "onnxruntime-runtime/libonnxruntime.so.1", output / "runtimes/linux-x64/native/libold.so")
+    assert cli("bundle", "linux-x64", "--skip-smoke").code == 0
+    (output / "packages/.multiep-packing").mkdir()
+    (output / "packages/.multiep-packing/killed.zip").write_bytes(b"PK")
+
+    assert cli("inspect", output, "--json").json["findings"] == []
+    assert cli("inspect", output / "set-aside").code == 1
+    assert cli("smoke", output).code == 0
+    (package,) = cli("package", output, "--target", "linux-x64", "--skip-smoke", "--json").json["packages"]
+    assert "1.26.0" in Path(package).name
+    changes = cli("diff", output / "onnxruntime-runtime", output, "--json").json["files"]
+    assert [file["path"] for file in changes if "set-aside" in file["path"]] == []
+
+
+@pytest.mark.network
+def test_rejected_files_are_packaged_only_if_their_folder_is_named(cli):
+    Path("multiep.toml").write_text('[floors]\nglibc = "2.17"\n')
+    assert cli("bundle", "linux-x64", "--skip-smoke").code == 1
+    Path("multiep.toml").unlink()
+    flags = ("--target", "linux-x64", "--skip-smoke", "--format", "none", "--out", "out", "--json")
+    assert "no ONNX Runtime core" in cli("package", "outputs", *flags).json["error"]["message"]
+    assert cli("package", "outputs/.linux-x64.staging", *flags).code == 0
+
+
+def test_an_applications_own_folder_of_such_a_name_is_audited(cli):
+    for name in ("set-aside", ".lib.old"):
+        Path("app", name).mkdir(parents=True)
+        Path("app", name, "onnxruntime.dll").write_bytes(b"")
+    findings = cli("inspect", "app", "--json").json["findings"]
+    assert {finding["file"].split("/")[0] for finding in findings} >= {"set-aside", ".lib.old"}

@@ -21,7 +21,7 @@ from multiep.audit.recognisers import applications_in
 from multiep.binary.raw import DamagedError
 from multiep.core.errors import reason_of
 from multiep.core.files import walk_files
-from multiep.core.layout import MANIFEST, PACK_MANIFEST, VENDOR_MANIFEST
+from multiep.core.layout import MANIFEST, PACK_MANIFEST, VENDOR_MANIFEST, without_leftovers
 from multiep.core.manifest import ManifestError
 from multiep.core.versions import split_name
 
@@ -172,7 +172,8 @@ class BundleReader:
     def _list_folder(self, lost_links: Mapping[Path, str]) -> LinkedFolders:
         """List the files, with those of the folders that links lead to. In a system's root, links stay inside."""
         root, links = self.bundle.root, list[Path]()
-        self._recognise(walk_files(root, self._unread, links))
+        self._recognise(without_leftovers(root, walk_files(root, self._unread, links)))
+        links = without_leftovers(root, links)
         for link, target in lost_links.items():
             if not self.bundle.system_root(root / link):
                 self._unread[root / link] = f"{LINK_TO} {target}, which is outside the archive"

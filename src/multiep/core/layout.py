@@ -1,5 +1,8 @@
 """The folders of one target's output."""
 
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +11,27 @@ from multiep.core.declarations import Target
 MANIFEST, VENDOR_MANIFEST, PACK_MANIFEST = "runtime-manifest.json", "vendor-manifest.json", "pack-manifest.json"
 RUNTIME, METADATA, PACKAGES, PACKS = "onnxruntime-runtime", "runtime-metadata", "packages", "packs"
 SET_ASIDE = "set-aside"  # holds files that the user changed, where a run would have replaced them
+SUMS = "SHA256SUMS"
+STAGING, RETIRED = ".{}.staging", ".{}.old"  # beside an output folder: the next one, and the last one during the swap
+_UNFINISHED = ".multiep-"  # starts the name of a scratch folder inside the folder that it will fill
+
+
+def without_leftovers(root: Path, files: Sequence[Path]) -> list[Path]:
+    """Leave out the files that a run set aside, rejected, or had not finished when it was killed. They do not ship."""
+    beside_output = "|".join(re.escape(name).replace(r"\{\}", ".+") for name in (STAGING, RETIRED))
+
+    def is_leftover(folder: Path) -> bool:
+        if folder.name == SET_ASIDE:
+            return any(os.path.lexists(folder.with_name(name)) for name in (METADATA, SUMS))
+        if re.fullmatch(beside_output, folder.name):
+            return any(os.path.lexists(folder / name) for name in (RUNTIME, MANIFEST))
+        return folder.name.startswith(_UNFINISHED)
+
+    depth = len(root.parts)
+    folders = {file.parts[:-1] for file in files}
+    above = {parts[:end] for parts in folders for end in range(depth + 1, len(parts) + 1)}
+    leftovers = [parts for parts in above if parts[-1].startswith((".", SET_ASIDE)) and is_leftover(Path(*parts))]
+    return [file for file in files if not any(file.parts[: len(parts)] == parts for parts in leftovers)]
 
 
 @dataclass(frozen=True)

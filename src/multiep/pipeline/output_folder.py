@@ -8,7 +8,7 @@ from pathlib import Path
 
 from multiep.core.errors import CheckError, UsageError
 from multiep.core.files import check_output, remove, rename, set_aside, sha256_of, walk_files, write_json
-from multiep.core.layout import PACKAGES, SET_ASIDE, OutputFolder
+from multiep.core.layout import PACKAGES, RETIRED, SET_ASIDE, STAGING, OutputFolder
 from multiep.core.locks import locked
 
 
@@ -22,9 +22,7 @@ def check_destination(root: Path) -> None:
 @contextmanager
 def fresh_output(root: Path) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of root if the block succeeds."""
-    final, fresh, old = (
-        OutputFolder(root.with_name(name.format(root.name))) for name in ("{}", ".{}.staging", ".{}.old")
-    )
+    final, fresh, old = (OutputFolder(root.with_name(name.format(root.name))) for name in ("{}", STAGING, RETIRED))
     with locked(final.root):
         _retire(old, final)  # in case an earlier run was killed in the middle of its swap
         remove(fresh.root)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from multiep.core.errors import UsageError
 from multiep.core.files import check_output, rename, set_aside, sha256_of
-from multiep.core.layout import METADATA, PACKAGES, SET_ASIDE
+from multiep.core.layout import METADATA, PACKAGES, SET_ASIDE, SUMS
 
-SUMS = "SHA256SUMS"
 _HASH = "(?P<hash>[0-9a-fA-F]{64})"
 _STYLES = (
     rf"\\?{_HASH}\s+\*?(?P<path>.+)",  # sha256sum and shasum
