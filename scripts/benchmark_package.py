@@ -21,7 +21,8 @@ RUNS, MOST_MEGABYTES = 3, 300
 def package(folder: Path, kind: str, *flags: str) -> tuple[Cost, int]:
     """Its cost and the size of what it wrote."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as out:
-        cost = measure([*MULTIEP, "package", folder, "--target=win-x64-cuda", "--format", kind, "--out", out, *flags])
+        usual = ("--target=win-x64-cuda", "--skip-smoke", "--format", kind, "--out", out)
+        cost = measure([*MULTIEP, "package", folder, *usual, *flags])
         return cost, sum(each.stat().st_size for each in Path(out).glob(f"*.{kind}*") if each.suffix != ".json")
 
 

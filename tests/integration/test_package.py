@@ -1,5 +1,6 @@
 """Packages of every format, judged by the tools that their users have."""
 
+import io
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import struct
 import tarfile
 import xml.etree.ElementTree as ET
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -27,15 +29,16 @@ from helpers import (
 from real_packages import files, link_into, unpacked
 
 from multiep import api
-from multiep.binary.ar import members
 from multiep.build.sdks import tool_folders
 from multiep.core.paths import cache_root
 from multiep.core.unpack import unpack
 from multiep.formats import nupkg, sevenzip
 from multiep.formats import zip as zip_format
+from multiep.formats.deflate import crc_if_equal, deflating
 from multiep.formats.tar import write_tar
 from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
+from multiep.pipeline import members
 from multiep.pipeline.members import Member
 from multiep.run import builtin_models
 
@@ -156,6 +159,29 @@ def test_a_zip_that_differs_from_its_files_is_noticed(varied):
         longer = [Member(name, each.content + b"+") if each.name == name else each for each in varied]
         with pytest.raises(api.ToolError, match=f"{name} differs"):
             zip_format.compare_zip(path, longer)
+
+
+def test_a_bulky_file_is_read_back_in_parts_unless_its_data_looks_like_a_joint(varied):
+    def read_back(member, change=lambda stream: stream):
+        packed = io.BytesIO()
+        with deflating(packed) as deflater:
+            deflater.expect(member)
+            deflater.write(member.content)
+        return crc_if_equal(io.BytesIO(change(packed.getvalue())), member.open())
+
+    def ended_at_the_last_piece(stream):
+        start = stream.rindex(b"\0\0\xff\xff", 0, -6) + 4
+        return stream[:start] + bytes([stream[start] | 1]) + stream[start + 1 :]
+
+    (bulky,) = (each for each in varied if each.name == "bulky")
+    assert read_back(bulky) == zlib.crc32(bulky.content)
+    assert read_back(bulky, ended_at_the_last_piece) is None
+    assert read_back(bulky, lambda stream: stream[:-2]) is None
+    noise = random.Random(2)  # noise is stored as it is, with all that it holds
+    alike = Member("alike", b"\0\0\xff\xff".join(noise.randbytes(20_000) for _ in range(200)))
+    assert read_back(alike) is None
+    zip_format.write_zip(Path("a.zip"), [alike], 10**9)
+    zip_format.compare_zip(Path("a.zip"), [alike])
 
 
 @pytest.mark.parametrize(("is_planned", "code", "says"), [(False, 3, "does not read back"), (True, 1, "manifest says")])

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import write_ort_pin
+from helpers import write_files, write_ort_pin
 
 from multiep.pins.store import PinStore
 
@@ -58,6 +58,7 @@ def test_a_pin_with_binaries_only_cannot_be_built(cli):
     result = cli("plan", "linux-x64", "--ort", "mine")
     assert result.code == 2
     assert "published binaries only" in result.err
+    write_files("tree", {"tools/ci_build/build.py": "", "VERSION_NUMBER": "1.26.0"})
     assert cli("plan", "linux-x64", "--ort", "mine", "--source", "tree").code == 0
 
 

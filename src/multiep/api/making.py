@@ -30,7 +30,7 @@ def plan(
     """Show what `build` would run and produce with the same arguments. It needs no SDK and no network."""
     from multiep.build.report import ShownPlan
 
-    _, planned = _resolved(_request(target, options, keywords), offline)
+    _, planned = _plan_build(target, options, Workspace(offline), keywords)
     if not planned.is_for_this_host and (planned.options.sdks or planned.options.source):
         console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
     return ShownPlan.of(planned)
@@ -47,11 +47,11 @@ def doctor(
     """List all that this host lacks for `build` with the same arguments. `install` runs the commands that it shows."""
     from multiep.build.doctor import diagnose, install_missing
 
-    whole, planned = _resolved(_request(target, options, keywords), offline)
+    whole, planned = _plan_build(target, options, Workspace(offline), keywords)
     accepted = whole.request.vendor.accept_licenses
     found = diagnose(planned, whole.pins, whole.cache, accepted, whole.terms)
     if install and install_missing(found):
-        _, planned = _resolved(whole.request, offline)
+        _, planned = _plan_build(target, options, Workspace(offline), keywords)
         return diagnose(planned, whole.pins, whole.cache, accepted, whole.terms)
     return found
 
@@ -63,21 +63,19 @@ def build(
     from multiep.release.results import Outcome
     from multiep.release.run import run
 
-    whole, _ = _resolved(_request(target, options, keywords), offline)
+    whole, _ = _plan_build(target, options, Workspace(offline), keywords)
     return Outcome.of(whole, run(whole))
 
 
-def _request(target: str, options: BuildOptions | None, keywords: Keywords) -> Request:
+def _plan_build(
+    target: str, options: BuildOptions | None, workspace: Workspace, keywords: Keywords
+) -> tuple[Plan, BuildPlan]:
     from multiep.pipeline.request import TargetRequest, make_request
-
-    return make_request([TargetRequest(parse_target(target), "source", options)], Workspace(), **keywords)
-
-
-def _resolved(request: Request, offline: bool) -> tuple[Plan, BuildPlan]:
     from multiep.release.origins import SourceBuild
     from multiep.release.resolve import resolve
 
-    whole = resolve(request, Workspace(offline))
+    wanted = TargetRequest(parse_target(target), "source", options)
+    whole = resolve(make_request([wanted], workspace, **keywords), workspace)
     origin = whole.targets[0].origin
     assert isinstance(origin, SourceBuild)
     return whole, origin.build

@@ -5,7 +5,6 @@ from pathlib import Path
 from multiep.build.command import Built, Feature, Workbench
 from multiep.core.declarations import BuildContext, Contribution
 from multiep.core.errors import UsageError
-from multiep.run.old_glibc import run_under_sysroot
 from multiep.toolchain.sysroot import limits_of, sysroot_for
 
 
@@ -23,6 +22,8 @@ def _finish(built: Built, workbench: Workbench) -> Built:
     plan, platform, defines = built.plan, built.plan.target.platform, built.plan.platform_part.defines
     core = plan.binary_folder / platform.library("onnxruntime")
     if plan.options.floors and workbench.may_run and core.is_file():  # staging reports a missing one
+        from multiep.run.old_glibc import run_under_sysroot  # brings numpy
+
         root, compiler = Path(defines["CMAKE_SYSROOT"]), defines["CMAKE_C_COMPILER"]
         run_under_sysroot(core.resolve(), platform, plan.host, root=root, compiler=compiler)
     return built

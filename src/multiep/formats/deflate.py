@@ -10,30 +10,34 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO
+from typing import IO, Generic, Self, TypeVar
 
 import deflate
 from zlib_ng import zlib_ng
 
 from multiep.pipeline.members import CHUNK, Member
 
+_Data = TypeVar("_Data", bytes, bytearray)
 BLOCK = CHUNK
 _RAW, _MEMORY_LEVEL = -15, 9
 _THOROUGH, _QUICK = 6, 1  # the levels of zlib-ng and of libdeflate
 _PIECE = 0xFFFF  # the most that libdeflate puts into one deflate block at that level
 _EMPTY_STORED, _EMPTY_FINAL = b"\0\0\xff\xff", b"\3\0"  # the first without its three header bits, which are zero
+_FINAL_BYTE = b"\1\1\0\xfe\xff!"  # a final stored block of one byte
+_PIECES_AT_ONCE = 16
 
 
-class Ordered:
+class Ordered(Generic[_Data]):
     """Runs jobs, and hands each result to `take`. Few wait at a time, which bounds the memory."""
 
-    def __init__(self, take: Callable[[bytes], object], most_threads: int = 8) -> None:
-        self._take, self._threads = take, min(os.cpu_count() or 1, most_threads)
+    def __init__(self, take: Callable[[_Data], object], most_threads: int = 8) -> None:
+        self._take: Callable[[_Data], object] = take
+        self._threads = min(os.cpu_count() or 1, most_threads)
         self._pool = ThreadPoolExecutor(self._threads)
-        self._pending: deque[Future[bytes]] = deque()
+        self._pending: deque[Future[_Data]] = deque()
         self.is_abandoned = False  # a long job looks at this, so that Ctrl-C need not wait for it
 
-    def __enter__(self) -> "Ordered":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
@@ -44,7 +48,7 @@ class Ordered:
             self.is_abandoned = True
             self._pool.shutdown(cancel_futures=True)
 
-    def submit(self, job: Callable[[], bytes]) -> None:
+    def submit(self, job: Callable[[], _Data]) -> None:
         self._pending.append(self._pool.submit(job))
         self._drain(2 * self._threads)
 
@@ -59,7 +63,7 @@ class Deflater:
     def __init__(self, output: IO[bytes]) -> None:
         self.crc = self.size = 0
         self._buffer, self._compress = bytearray(), _thoroughly
-        self.work = Ordered(output.write)
+        self.work = Ordered[bytes](output.write)
 
     def expect(self, member: Member) -> None:
         self._compress = _quickly if member.is_bulky else _thoroughly
@@ -118,3 +122,42 @@ def _unfinished(piece: memoryview) -> bytearray:
             deflate.deflate_decompress(packed + _EMPTY_STORED + _EMPTY_FINAL, len(piece))
             return packed + _EMPTY_STORED
     return packed + b"\0" + _EMPTY_STORED
+
+
+def crc_if_equal(packed: IO[bytes], source: IO[bytes]) -> int | None:
+    """Inflate the stream of a bulky file on several threads. Return the CRC-32 if it is that file, and else None.
+
+    The stream is cut after empty stored blocks. Data may look like one, so None does not prove a difference.
+    """
+    crc = 0
+
+    def take(plain: bytearray) -> None:
+        nonlocal crc
+        if plain != source.read(len(plain)):
+            raise ValueError
+        crc = zlib_ng.crc32(plain, crc)
+
+    try:
+        with Ordered(take) as work:
+            for part in _parts(packed):
+                work.submit(partial(_inflated, part))
+    except (ValueError, deflate.DeflateError):
+        return None
+    return None if source.read(1) else crc
+
+
+def _parts(packed: IO[bytes]) -> Iterator[bytes]:
+    rest = b""
+    while more := packed.read(BLOCK):
+        *pieces, rest = (rest + more).split(_EMPTY_STORED)
+        for start in range(0, len(pieces), _PIECES_AT_ONCE):
+            yield _EMPTY_STORED.join([*pieces[start : start + _PIECES_AT_ONCE], _FINAL_BYTE])
+    if rest != _EMPTY_FINAL:
+        raise ValueError
+
+
+def _inflated(part: bytes) -> bytearray:
+    """Inflate a part, less the byte that was added. One that ends before that byte comes out too short to be equal."""
+    plain: bytearray = deflate.deflate_decompress(part, _PIECES_AT_ONCE * _PIECE + 1)
+    del plain[-1:]
+    return plain

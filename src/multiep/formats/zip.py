@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import IO
 
 from multiep.core.errors import ToolError
+from multiep.core.unpack.zip import content_of, open_packed
 from multiep.formats.archives import archives
-from multiep.formats.deflate import deflating
+from multiep.formats.deflate import crc_if_equal, deflating
 from multiep.pipeline.members import Copier, Member, copying
 from multiep.pipeline.plan import PackageFormat
 
@@ -66,11 +67,11 @@ def _entry(file: IO[bytes], member: Member, when: int, copier: Copier) -> bytes:
 
 def compare_zip(path: Path, members: Sequence[Member]) -> None:
     """Raise unless the file reads back as these members, byte for byte, and nothing else."""
-    from multiep.core.unpack.zip import content_of  # it inflates with zlib-ng, in two thirds of `zipfile`'s time
-
     try:
         with zipfile.ZipFile(path) as archive:
             for entry, member in zip(archive.infolist(), members, strict=True):
+                if member.is_bulky and _is_surely_equal(archive, entry, member):
+                    continue
                 with member.open() as source:
                     if any(chunk != source.read(len(chunk)) for chunk in content_of(archive, entry)) or source.read(1):
                         raise ValueError(f"{member.name} differs")
@@ -79,6 +80,12 @@ def compare_zip(path: Path, members: Sequence[Member]) -> None:
             f"{path.name} does not read back as it was written: {error}.",
             "Check the disk, and that nothing changes the files meanwhile. Then run it again.",
         ) from error
+
+
+def _is_surely_equal(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, member: Member) -> bool:
+    with open_packed(archive, entry) as packed, member.open() as source:
+        is_as_written = (entry.compress_type, entry.file_size, entry.flag_bits) == (_DEFLATED, member.size, _UTF8)
+        return is_as_written and crc_if_equal(packed, source) == entry.CRC
 
 
 # Many zip tools turn a link into a text file.

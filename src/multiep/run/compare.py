@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from multiep.run.report import Comparison
 from multiep.run.tensors import ROUNDING, Tensor, describe, is_floating
 
 _PROBES = (0, 8, 32)  # more are asked for only while the answer is in doubt
@@ -22,16 +23,6 @@ _HALF_TINY, _HALF_MAX, _FILL = 2.0**-14, 65504.0, 1e38  # float16's normal range
 _HALF_STEP = 2.0**-24  # between float16's smallest numbers
 _SIGMOID_STEP = 2.0**-11  # between the results of a Sigmoid that is made of a half-precision Tanh
 _GIVEN_DEFAULTS = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}  # for the one that is not given
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """How one output of a model compares with the CPU EP's."""
-
-    name: str
-    matches: bool | None  # None: it was not compared
-    detail: str
-    largest_difference: float | None = None  # among the finite ones
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,14 @@ from multiep.core.locks import scratch_folder
 from multiep.core.options import ModelOptions
 from multiep.core.workload import Input
 from multiep.run.attempt import NO_KERNELS, Attempt, no_driver
-from multiep.run.compare import Comparison, Expected, compare_output, is_repeated
+from multiep.run.compare import Expected, compare_output, is_repeated
 from multiep.run.core import Core
 from multiep.run.inputs import make_inputs, require_known_names
 from multiep.run.ortapi import Environment, PluginEnvironment, Session
 from multiep.run.perturb import Perturber
 from multiep.run.plugins import Plugin
 from multiep.run.remote import Remote
-from multiep.run.report import CPU_EP, Device, Latency, ModelRun, Node, Verdict
+from multiep.run.report import CPU_EP, Comparison, Device, Latency, ModelRun, Node, Verdict
 from multiep.run.tensors import Tensor, describe
 
 Configure: TypeAlias = Callable[[Remote, Attempt], tuple[Environment, int]]  # gives the session's options too

@@ -10,12 +10,11 @@ from multiep.core.console import printable
 from multiep.core.errors import UsageError
 from multiep.core.options import PluginRunOptions
 from multiep.core.results import Result, Unprinted
-from multiep.run.compare import Comparison
 from multiep.run.inputs import read_given
 from multiep.run.measure import ModelDriver, Selected, on_devices
 from multiep.run.plugin_devices import DeviceList, PluginTestSetup, list_devices
 from multiep.run.plugins import Plugin
-from multiep.run.report import CPU_EP, Device, Latency, ModelInput, ModelRun, PluginResult, State, inputs_of
+from multiep.run.report import CPU_EP, Comparison, Device, Latency, ModelInput, ModelRun, PluginResult, State, inputs_of
 from multiep.run.smoke import NO_DEVICE
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from msgspec import field
 
@@ -11,12 +11,23 @@ from multiep.audit.bundle import Unread, unread_lines
 from multiep.audit.findings import listed
 from multiep.core.console import printable
 from multiep.core.results import Printed, Result, UnlessEmpty, Unprinted, printed_property
-from multiep.run.compare import Comparison
-from multiep.run.tensors import Tensor
+
+if TYPE_CHECKING:
+    from multiep.run.tensors import Tensor
 
 State: TypeAlias = Literal["ran", "loaded", "not-run", "failed"]
 CPU_EP = "CPUExecutionProvider"  # as ONNX Runtime's profile names it
 _MATCHES = {True: "matches the CPU EP", False: "DIFFERS", None: "not compared"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How one output of a model compares with the CPU EP's."""
+
+    name: str
+    matches: bool | None  # None: it was not compared
+    detail: str
+    largest_difference: float | None = None  # among the finite ones
 
 
 class Verdict(NamedTuple):
@@ -150,7 +161,7 @@ class ModelInput:
         return f"{self.type}{list(self.shape)}"
 
 
-def inputs_of(tensors: Mapping[str, Tensor]) -> list[ModelInput]:
+def inputs_of(tensors: Mapping[str, "Tensor"]) -> list[ModelInput]:
     return [ModelInput(name, tensor.dtype.name, tensor.shape) for name, tensor in tensors.items()]
 
 

@@ -21,7 +21,6 @@ from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step, for_each
 from multiep.run.plugins import Plugin
 from multiep.run.report import SmokeResult
-from multiep.run.smoke import not_run, require_runnable, smoke_test
 from multiep.steps.prune import warn_unless_run
 
 
@@ -31,7 +30,11 @@ def _inspect_new(payload: Payload, plan: Plan) -> Payload:
 
 def _check_models(plan: Plan) -> None:
     """Refuse now what would stop the models' run after the compile."""
-    for target in () if plan.request.skip_smoke else plan.targets:
+    for target in (
+        target for target in plan.targets if target.criteria.workload.models and not plan.request.skip_smoke
+    ):
+        from multiep.run.smoke import require_runnable  # brings numpy
+
         require_runnable(target.criteria.workload)
 
 
@@ -92,6 +95,8 @@ def _report(payload: Payload, inspection: Inspection) -> None:
 
 
 def _smoke_test(payload: Payload, plan: Plan) -> SmokeResult | None:
+    from multiep.run.smoke import not_run, smoke_test
+
     if payload.target is None:
         return None
     providers, folder, workload = payload.target.providers, payload.folder, plan.target_of(payload).criteria.workload

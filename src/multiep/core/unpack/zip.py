@@ -157,6 +157,14 @@ def _decompress(opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[byt
         yield from chunks_of(stream)
 
 
+def open_packed(opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    """Open an entry's compressed bytes. Described as stored, with no checksum, it comes out of `zipfile` as it is."""
+    raw = copy.copy(entry)
+    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, entry.compress_size
+    del raw.CRC
+    return opened.open(raw)
+
+
 def _inflate(opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
     """Inflate an entry to the end of its stream. `zipfile` stops at the stated size, and misses damage after that."""
     from inflate64 import Inflater
@@ -164,11 +172,8 @@ def _inflate(opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]
 
     decoder: Any = Inflater() if entry.compress_type == _DEFLATE64 else zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
     decode = decoder.inflate if entry.compress_type == _DEFLATE64 else decoder.decompress
-    # Described as a stored entry with no checksum, it comes out of `zipfile` as it is.
-    raw, crc = copy.copy(entry), 0
-    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, entry.compress_size
-    del raw.CRC
-    with opened.open(raw) as stream:
+    crc = 0
+    with open_packed(opened, entry) as stream:
         while not decoder.eof and (piece := stream.read(_PIECES[entry.compress_type])):
             try:
                 chunk = decode(piece)
