@@ -16,6 +16,7 @@ from multiep.core import console
 from multiep.core.errors import CheckError
 from multiep.core.host import detect_host
 from multiep.core.manifest import FileEntry, Report, Verified
+from multiep.core.workload import NO_MODELS
 from multiep.pipeline.earlier_run import constants_sha256
 from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step, for_each
@@ -30,12 +31,11 @@ def _inspect_new(payload: Payload, plan: Plan) -> Payload:
 
 def _check_models(plan: Plan) -> None:
     """Refuse now what would stop the models' run after the compile."""
-    for target in (
-        target for target in plan.targets if target.criteria.workload.models and not plan.request.skip_smoke
-    ):
-        from multiep.run.smoke import require_runnable  # brings numpy
+    for target in () if plan.request.skip_smoke else plan.targets:
+        if target.criteria.workload != NO_MODELS:
+            from multiep.run.smoke import require_runnable  # brings numpy
 
-        require_runnable(target.criteria.workload)
+            require_runnable(target.criteria.workload)
 
 
 def _smoke_test_fullest(payloads: Payloads, plan: Plan) -> Payloads:
