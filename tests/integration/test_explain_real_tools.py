@@ -148,6 +148,14 @@ def test_the_application_shows_which_of_several_failures_is_real(cli, app, tmp_p
     assert [finding["code"] for finding in result["other_findings"]] == ["executable-stack"]
 
 
+def test_who_gave_the_application_is_not_told_to_give_it(cli, app):
+    Path("log").write_text("System.DllNotFoundException: Unable to load shared library 'onnxruntime' or one of its\n")
+    alone, together = (cli("explain", "log", *more, "--json").json["causes"][0]["fix"] for more in ([], [app]))
+    assert "LOG APPLICATION" in alone
+    assert together
+    assert "LOG APPLICATION" not in together
+
+
 def test_an_application_that_does_not_account_for_the_log(cli, app):
     Path("log").write_text("CUDA failure 100: no CUDA-capable device is detected\n")
     assert "Look at the machine that wrote the log" in cli("explain", "log", app).out

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Formatter
 from typing import IO
@@ -17,6 +17,8 @@ from multiep.explain.products import with_products
 from multiep.explain.report import Cause, Evidence, Explanation
 from multiep.explain.scan import Scan, Sighting
 from multiep.pins.store import PinStore
+
+_GIVE_APPLICATION = re.compile(r" ?`multiep explain LOG APPLICATION`[^.]*\.")  # advice for those who have not
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ def explain_stream(stream: IO[bytes], name: str, context: Context) -> Explanatio
     others = tuple(
         _evidence(found) for found in application.findings if found.severity == "error" and found not in used
     )
-    return Explanation(name, _causes(fits, context.pins), scan.errors, scan.last, str(application.path), others)
+    causes = tuple(
+        replace(cause, fix=_GIVE_APPLICATION.sub("", cause.fix).strip()) for cause in _causes(fits, context.pins)
+    )
+    return Explanation(name, causes, scan.errors, scan.last, str(application.path), others)
 
 
 def _root_first(sightings: list[Sighting]) -> list[Sighting]:
