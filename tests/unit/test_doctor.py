@@ -124,3 +124,22 @@ def test_bad_flags(cli, flags, cause):
     assert result.code == 2
     assert cause in result.err
     assert not cache_root().exists()
+
+
+@pytest.mark.parametrize("ref", ["my branch", "main~1", "v1.26.0^{}", "a..b", "main:main", "v1.*"])
+def test_what_cannot_be_a_ref_is_refused_before_any_fetch(cli, ref):
+    said = {
+        (done.code, done.err)
+        for name in ("plan", "doctor", "build")
+        for done in [cli(name, "linux-x64", "--offline", "--ref", ref)]
+    }
+    ((code, message),) = said
+    assert (code, "cannot be the name of a branch" in message) == (2, True)
+
+
+def test_plan_tells_of_the_terms_that_build_will_ask_for(cli):
+    words = ("linux-x64-cuda", "--with-vendor", "--offline")
+    refusal = cli("build", *words).err.removeprefix("error: ")
+    done = cli("plan", *words)
+    assert (done.code, refusal in done.err) == (0, True)
+    assert "will refuse" not in cli("plan", *words, "--accept-license", "nvidia").err

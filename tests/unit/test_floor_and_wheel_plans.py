@@ -212,3 +212,14 @@ def test_a_python_that_fails_is_quoted(cli):
     write_files(".", {"shim": "#!/bin/sh\necho 3.13 is not active >&2\nexit 127\n"})
     Path("shim").chmod(0o755)
     assert "3.13 is not active" in cli("plan", "linux-x64", "--format", "whl", "--python", "./shim").err
+
+
+@pytest.mark.parametrize(
+    ("floor", "flags", "warns"), [("2.28", [], True), ("2.28", ["--floor", "glibc=2.28"], False), ("2.36", [], False)]
+)
+@pytest.mark.usefixtures("linux_host")
+def test_a_floor_that_only_the_settings_name_is_mentioned_before_the_compile(cli, monkeypatch, floor, flags, warns):
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
+    Path("multiep.toml").write_text(f'[floors]\nglibc = "{floor}"\n')
+    done = cli("plan", "linux-x64", *flags)
+    assert (done.code, f"Add --floor glibc={floor}" in done.err) == (0, warns)

@@ -29,8 +29,13 @@ def plan(
 ) -> ShownPlan:
     """Show what `build` would run and produce with the same arguments. It needs no SDK and no network."""
     from multiep.build.report import ShownPlan
+    from multiep.pins.store import require_acceptance
 
-    _, planned = _plan_build(target, options, Workspace(offline), keywords)
+    whole, planned = _plan_build(target, options, Workspace(offline), keywords)
+    try:
+        require_acceptance(whole.terms, whole.request.vendor.accept_licenses)
+    except UsageError as error:  # one may look at a plan before accepting anything
+        console.warn(f"`build` will refuse this. {error.message}\n{error.fix}")
     if not planned.is_for_this_host and (planned.options.sdks or planned.options.source):
         console.warn("this plan is for another host, so it shows placeholders for --sdk and --source.")
     return ShownPlan.of(planned)

@@ -11,11 +11,13 @@ from multiep.build.pairs import can_combine, plan_combination
 from multiep.build.probe import probed, with_gpus, with_interpreters
 from multiep.build.provenance import architecture_lists
 from multiep.build.sources import LocalTree
+from multiep.core import console
 from multiep.core.build_options import BuildOptions
 from multiep.core.declarations import Contribution, Target
 from multiep.core.errors import UsageError
 from multiep.core.files import check_output
 from multiep.core.options import VendorOptions
+from multiep.core.versions import is_older
 from multiep.nvidia.gpus import require_code_for
 from multiep.pins.versions import for_target
 from multiep.workspace import Workspace
@@ -63,6 +65,7 @@ def resolve_build(
         check_output("--build-dir", plan.build_folder)
     if plan.is_for_this_host and isinstance(plan.source, LocalTree):
         _check_own_tree(plan, output)
+    _warn_of_unmet_floor(plan, criteria)
     return plan
 
 
@@ -71,6 +74,17 @@ def require_gpu_code(plan: BuildPlan, criteria: Criteria) -> None:
     lists = architecture_lists(plan)
     if criteria.gpus and lists and not any(waiver.code == "no-gpu-code" for waiver in criteria.waivers):
         require_code_for(criteria.gpus, lists[-1], plan.pin.release)
+
+
+def _warn_of_unmet_floor(plan: BuildPlan, criteria: Criteria) -> None:
+    """Say now what the inspection would say after the compile. Only that can tell, since a toolchain may be older."""
+    floor, own = criteria.floors.get("glibc"), plan.host.glibc
+    is_unaided = plan.target.platform.os == "linux" and "glibc" not in plan.options.floors
+    if floor and own and is_unaided and is_older(floor, own):
+        console.warn(
+            f"[floors] allows glibc {floor}, and this host compiles for {own}, so the build will probably fail its "
+            f"inspection. Add --floor glibc={floor} to compile for that one."
+        )
 
 
 def _check_own_tree(plan: BuildPlan, output: Path) -> None:

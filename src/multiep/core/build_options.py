@@ -14,6 +14,7 @@ CONFIGS = ("Release", "RelWithDebInfo", "MinSizeRel", "Debug")
 FETCH = Path("fetch")  # in place of an SDK's folder: pass over what is installed
 
 # multiep must know these, to find the libraries afterwards and to count memory.
+_NO_REF = re.compile(r"[\x00-\x20~^:?*\[\\]|\.\.|@\{")  # as `git check-ref-format` has it
 _OWN_FLAGS = ("--config", "--build_dir", "--parallel", "--nvcc_threads")
 
 
@@ -203,6 +204,10 @@ class BuildOptions:
             # git would read a leading dash as an option, and some of its options run programs.
             if value is not None and (not value or value.startswith("-")):
                 raise UsageError(f"'{value}' is not a value for {flag}.", "It cannot be empty or start with '-'.")
+        if self.ref and _NO_REF.search(self.ref):
+            raise UsageError(
+                f"'{self.ref}' cannot be the name of a branch or a tag.", "Give --ref one, or a full commit."
+            )
         self._check_toolchain()
         self._check_floors()
 
