@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +15,7 @@ from multiep.audit.facts import Binary
 from multiep.audit.manifests import Description
 from multiep.audit.suppliers import ep_of, runtime_of
 from multiep.core.errors import CheckError, UsageError
+from multiep.core.results import Printed
 
 if TYPE_CHECKING:
     from multiep.core.loader_rules import LoaderRules
@@ -186,8 +186,7 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return {}
 
 
-@dataclass(frozen=True, order=True)
-class Unread:
+class Unread(Printed, frozen=True, order=True):
     file: str
     reason: str
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -241,8 +240,7 @@ def _gpu_grid(process: Process, uses: list[RuntimeUse], sms: list[int]) -> dict[
     return grid
 
 
-@dataclass(frozen=True)
-class Telemetry:
+class Telemetry(Printed, frozen=True):
     """A core that uploads usage data to `address`. `fix` says how to stop it."""
 
     file: str

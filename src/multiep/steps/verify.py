@@ -16,12 +16,12 @@ from multiep.core import console
 from multiep.core.errors import CheckError
 from multiep.core.host import detect_host
 from multiep.core.manifest import FileEntry, Report, Verified
+from multiep.core.workload import NO_MODELS
 from multiep.pipeline.earlier_run import constants_sha256
 from multiep.pipeline.payload import Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step, for_each
 from multiep.run.plugins import Plugin
 from multiep.run.report import SmokeResult
-from multiep.run.smoke import not_run, require_runnable, smoke_test
 from multiep.steps.prune import warn_unless_run
 
 
@@ -32,7 +32,10 @@ def _inspect_new(payload: Payload, plan: Plan) -> Payload:
 def _check_models(plan: Plan) -> None:
     """Refuse now what would stop the models' run after the compile."""
     for target in () if plan.request.skip_smoke else plan.targets:
-        require_runnable(target.criteria.workload)
+        if target.criteria.workload != NO_MODELS:
+            from multiep.run.smoke import require_runnable  # brings numpy
+
+            require_runnable(target.criteria.workload)
 
 
 def _smoke_test_fullest(payloads: Payloads, plan: Plan) -> Payloads:
@@ -92,6 +95,8 @@ def _report(payload: Payload, inspection: Inspection) -> None:
 
 
 def _smoke_test(payload: Payload, plan: Plan) -> SmokeResult | None:
+    from multiep.run.smoke import not_run, smoke_test
+
     if payload.target is None:
         return None
     providers, folder, workload = payload.target.providers, payload.folder, plan.target_of(payload).criteria.workload
