@@ -83,7 +83,7 @@ def test_a_failed_run_leaves_the_earlier_output_whole(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        (["win-x64-cuda-dml"], "does not mix packages. Compile it: nox -s build-win-x64-cuda-dml"),
+        (["win-x64-cuda-dnnl"], "nox -s build-win-x64-cuda-dnnl"),
         (["linux-x64-openvino"], "Add --ort 1.24.1"),
         (["linux-x64", "--ort", "1.21.0-debian"], "Add --ort 1.26.0"),
         (["android-arm64"], "nox -s build-android-arm64"),

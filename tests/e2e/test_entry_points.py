@@ -26,7 +26,7 @@ def invoke(*words):
 
 def test_the_session_list_is_short():
     listed = re.findall(r"^[*-] (\S+)", nox("-l").stdout, re.MULTILINE)
-    assert {"build-win-x64-cuda-dml", "bundle-win-x64-cuda", "tests", "lint"} <= set(listed)
+    assert {"build-win-x64-cuda-dml", "bundle-win-x64-cuda-dml", "tests", "lint"} <= set(listed)
     assert len(listed) <= 10
 
 

@@ -29,10 +29,11 @@ def test_the_readmes_bundle_line_makes_its_package(first_run):
     assert code == 0
     assert "cpu: ran" in said
     assert "_nox_script_mode" not in said  # nox found what its header lists, and installed no second copy
-    (archive,) = pc.clone.glob("outputs/win-x64-cuda/packages/*.zip")
+    (archive,) = pc.clone.glob("outputs/win-x64-cuda-dml/packages/*.zip")
     with zipfile.ZipFile(archive) as opened:
         names = {name.rpartition("/")[2] for name in opened.namelist()}
     assert names >= {"onnxruntime.dll", "onnxruntime_providers_cuda.dll", "onnxruntime.lib", "onnxruntime_c_api.h"}
+    assert names >= {"onnxruntime_core_cuda.dll", "onnxruntime_core_dml.dll", "DirectML.dll"}
 
 
 def test_the_unit_tests_pass(first_run):

@@ -221,7 +221,7 @@ def test_diff_of_two_gpu_wheels_says_each_thing_once(cli):
 @pytest.mark.network
 @pytest.mark.parametrize(("ort", "sends"), [("1.26.0", False), ("1.32.0", True)])
 def test_whoever_packages_a_core_is_told_of_its_telemetry(cli, ort, sends):
-    flags = ("--format", "none", "--quiet", "--json")
+    flags = ("--format", "none", "--telemetry", "allow", "--quiet", "--json")
     bundled = cli("bundle", "linux-x64", "--ort", ort, *flags)
     packaged = cli("package", "outputs/linux-x64", "--target", "linux-x64", *flags)
     for result in (bundled, packaged):
