@@ -102,8 +102,10 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return [each for each in self.candidates if each.loader and each.loader.path == loader.path]
 
     def candidate_for(self, binary: Binary) -> Candidate | None:
-        """Return what the rules say of this core, or of the core that opens this provider."""
-        fitting = (each for each in self.candidates if binary.is_provider and each.opens(binary))
+        """Return what the rules say of this core or Python module, or of the core that opens this provider."""
+        fitting = (
+            each for each in self.candidates if (binary.is_provider and each.opens(binary)) or each.is_in(binary)
+        )
         return next((each for each in self.candidates if each.path == binary.path), next(fitting, None))
 
     def loader_above(self, path: Path) -> Binary | None:
@@ -114,7 +116,8 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def goes_with(self, core: Binary, part: Binary) -> bool:
         """Tell whether a core answers for a provider or a bridge beside it. Behind the loader, each has its own."""
         cores = [each for each in self.ort_folders.get(core.path.parent, ()) if each.loads_providers]
-        if not any(each.is_renamed_core for each in cores) or not core.is_core:
+        own = self.candidate_for(core)
+        if not (own or (core.is_core and any(each.is_renamed_core for each in cores))):
             return core.fits(part)
         ep = ep_of(part)
         owners = (
@@ -122,7 +125,7 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             or [each.path for each in cores if ep and ep.export in each.exports]
             or [each.path for each in cores if each.is_core and part.is_provider][:1]
         )
-        return core.fits(part) and core.path in owners
+        return core.fits(part) and (own or core).path in owners
 
     def loader_folders(self, binary: Binary) -> tuple[Path, ...]:
         """Return the folders from which multiep's loader brings in other makers' libraries for this binary."""

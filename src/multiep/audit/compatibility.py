@@ -1,6 +1,8 @@
 """Works out which machines and which calling programs an old bundle served and a new one does not."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -36,10 +38,14 @@ class Audience(Struct, frozen=True):
 def audience_of(resolved: ResolvedBundle) -> Audience:
     views = list(overviews(resolved))
     own = [binary for binary in resolved.bundle.binaries if not runtime_of(binary)]
-    loaded = (binary for load in resolved.loads for binary in load.binaries if not runtime_of(binary))
-    drivers = [driver for binary in loaded if binary.gpu_code and (driver := driver_for_ptx(binary.gpu_code))]
+    by_pack: dict[Path | None, list[str]] = defaultdict(list)
+    for load in resolved.loads:
+        candidate = resolved.bundle.candidate_for(load.root)
+        for code in (binary.gpu_code for binary in load.binaries if binary.gpu_code and not runtime_of(binary)):
+            by_pack[candidate.pack if candidate else None] += filter(None, [driver_for_ptx(code)])
+    drivers = [max(needed, key=numbers) for needed in by_pack.values() if needed]  # any one pack will do
     platforms = {
-        platform: _offer([view for view in views if view.platform == platform], max(drivers, key=numbers, default=None))
+        platform: _offer([view for view in views if view.platform == platform], min(drivers, key=numbers, default=None))
         for platform in sorted({view.platform for view in views})
     }
     libraries = {(f"{lib.format} {lib.arch}", lib.loader_name): lib for lib in own if _is_for_callers(lib)}
@@ -49,13 +55,18 @@ def audience_of(resolved: ResolvedBundle) -> Audience:
 
 def was_used(load: Load, earlier: Audience) -> bool:
     """Tell whether a caller of an earlier bundle would load this. What only an addition needs loses no machine."""
-    has_core = not load.root.is_plugin and any(binary.loads_providers for binary in load.binaries)
+    has_core = not load.root.is_plugin and any(binary.is_core or binary.loads_providers for binary in load.binaries)
     return has_core or load.root.is_program or load.root.name.stem in earlier.stems
 
 
 def _is_for_callers(binary: Binary) -> bool:
-    """Only the core calls a provider, a plugin or the bridge, and only Python calls ORT's Python module."""
-    return binary.is_core or not (binary.is_program or binary.is_ort_library or binary.is_plugin)
+    """Only the core calls a provider, a plugin or the bridge, and only Python calls ORT's Python module.
+
+    Only the loader opens a renamed core.
+    """
+    return (binary.is_core and not binary.is_renamed_core) or not (
+        binary.is_program or binary.is_ort_library or binary.is_plugin
+    )
 
 
 def _offer(views: Sequence[Overview], ptx_driver: str | None) -> Offer:
@@ -88,6 +99,9 @@ def lost_machines(old: Audience, new: Audience) -> Iterator[str]:
         ):
             continue  # every model needs that release anyway
         earlier = [other.version for other in old.requires if other.name == need.name]
+        others = (other for other in new.requires if other.name == need.name and other.only_for != need.only_for)
+        if need.only_for and any(other.only_for and not _raised(other, earlier) for other in others):
+            continue  # the loader takes another pack there
         if (earlier or not (has_new_ep and need.kind in (VENDOR, DRIVER))) and (loss := _raised(need, earlier)):
             yield loss + (f", for the operators {listed(need.operators)}" if need.operators else "")
 
@@ -126,6 +140,15 @@ def _lost_symbols(name: str, old: Binary, new: Binary) -> Iterator[str]:
     # GNU ld exports the name of each symbol version as a symbol too, which nothing calls.
     if gone := sorted(old.exports - new.exports - old.versions):
         yield f"those that call {listed(gone)} in {name}"
+    if moved := [
+        function
+        for number, function in old.ordinals.items()
+        if function in new.exports and new.ordinals.get(number) != function
+    ]:
+        yield (
+            f"those that import {listed(moved)} from {name} by ordinal, as Microsoft's import library makes them, "
+            "until they are linked anew"
+        )
     if new.versions and (gone := sorted(old.versions - new.versions - {old.own_name or name})):
         yield (
             f"those linked against the old {name}, until they are linked anew: it had the symbol version "

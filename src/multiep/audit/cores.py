@@ -44,19 +44,24 @@ class Candidate(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def folders(self) -> tuple[Path, ...]:
         """List the folders of the bundle in which the loader looks for other makers' libraries."""
-        homes = dict.fromkeys(file.parent for file in (self.path, self.loader and self.loader.path) if file)
-        return tuple(home / folder for home in homes for folder in (".", *self.rules.search_paths))
+        own = (self.path.parent / folder for folder in (".", *self.rules.search_paths))
+        return (*own, *([self.loader.path.parent] if self.loader else []))
 
-    @property
-    def stops_telemetry(self) -> bool:
+    def stops_telemetry(self, core: Binary) -> bool:
         """Tell whether its switch is set before it loads. With no loader here, a pack's rules speak for its base."""
         rules = (self.loader and self.loader.loader) or self.named_by
-        return bool(self.binary and rules.telemetry_switch == self.binary.ort.telemetry_switch)
+        return rules.telemetry_switch == core.ort.telemetry_switch
 
     def opens(self, part: Binary) -> bool:
         """Tell whether the rules give this provider or bridge to this core."""
         names = (name.lower() for provider in self.rules.providers for name in provider.beside_core)
         return part.path.parent == self.path.parent and part.path.name.lower() in names
+
+    def is_in(self, module: Binary) -> bool:
+        """Tell whether this is a wheel's Python module for the core. Of several, each is named for its core."""
+        if module.is_core or not module.loads_providers or module.path.parent != self.path.parent or self.pack:
+            return False
+        return len(self.named_by.cores) == 1 or self.rules.name in module.path.name.split(".")
 
     def serving(self, sm: int | None, driver: str | None) -> list[ServedGpus]:
         """List the ranges of its rules that hold a machine. None stands for any GPU, or for any driver."""
@@ -106,6 +111,8 @@ def why_not_taken(loader: Binary, file: Path, pack: LoaderRules) -> str | None:
         return f"{loader.path.name} was made without --packs"
     if pack.ort != rules.ort:
         return f"it is of ONNX Runtime {pack.ort}, and {loader.path.name} of {rules.ort}"
+    if pack.platform != rules.platform:
+        return f"it is for {pack.platform}, and {loader.path.name} for {rules.platform}"
     if pack.pack_family != rules.pack_family:
         return f"it is of the family {pack.pack_family}, and {loader.path.name} of {rules.pack_family}"
     if not is_pack_folder(loader, file.parent):

@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Literal
@@ -19,7 +20,7 @@ from multiep.audit.findings import listed
 from multiep.audit.needs import floor_needs, highest_floors
 from multiep.audit.reading import BundleReader
 from multiep.audit.scan import resolve_bundle
-from multiep.audit.summary import Telemetry, uploads_of
+from multiep.audit.summary import Telemetry, telemetry_in
 from multiep.audit.vendor_runtimes import shown_version
 from multiep.core.console import printable
 from multiep.core.errors import reason_of
@@ -28,7 +29,14 @@ from multiep.core.results import Printed, Result, Unprinted
 from multiep.core.unpack import may_hold_libraries
 from multiep.core.versions import split_name
 
-_TITLES = {"delay_imports": "delay imports", "sass": "GPU code (SASS)", "ptx": "GPU code (PTX)", **FLOORS}
+_TITLES = {
+    "telemetry_switch": "the variable that it sets to stop telemetry",
+    "providers": "EPs",
+    "delay_imports": "delay imports",
+    "sass": "GPU code (SASS)",
+    "ptx": "GPU code (PTX)",
+    **FLOORS,
+}
 _MOST_NAMES_SHOWN = 8
 
 
@@ -38,6 +46,7 @@ class _File(Struct, frozen=True):
     values: Mapping[str, str | int | None]
     sets: Mapping[str, Collection[str]]
     unread: str | None = None  # why it could not be read; such an entry may be a folder
+    role: Literal["loader", "core", "renamed core"] | None = None
 
 
 class Change(Printed, frozen=True):
@@ -55,6 +64,7 @@ class ChangedFile(Printed, frozen=True):
     state: Literal["added", "removed", "changed"]
     changes: Mapping[str, Change]
     is_library: Unprinted[bool]  # or is named like one
+    is_loader: Unprinted[bool]
 
 
 class Difference(Result, frozen=True, kw_only=True):
@@ -89,6 +99,8 @@ class Difference(Result, frozen=True, kw_only=True):
             addresses = listed(core.address for core in self.telemetry)
             yield f"Telemetry: {when}, usage data goes to {addresses}, from {names}."
             yield from dict.fromkeys(f"  Fix: {core.fix}" for core in self.telemetry)
+        elif self.had_telemetry:
+            yield "Telemetry: the old one sent usage data, and this one does not."
 
     def _verdict(self) -> Iterator[str]:
         by_kind = {"machines": self.lost_machines, "callers": self.lost_callers}
@@ -158,7 +170,7 @@ def _snapshot(path: Path, earlier: Audience | None = None) -> tuple[list[_File],
                 files.append(_File(bundle.label(file), "", {}, {}, reason_of(error)))
         if earlier:
             resolved = resolve_bundle(reader, Criteria(), lambda load: was_used(load, earlier))
-        return files, audience_of(resolved), uploads_of(bundle)
+        return files, audience_of(resolved), telemetry_in(bundle)
 
 
 def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:
@@ -172,7 +184,9 @@ def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:
     values: dict[str, str | int | None] = {"size": path.stat().st_size, "damage": reader.damage_of(path)}
     if binary is None:
         return _File(label, sha256_of(path), values, {})
-    code = binary.gpu_code
+    code, rules, candidate = binary.gpu_code, binary.loader, bundle.candidate_for(binary)
+    if rules:
+        values["telemetry_switch"] = rules.telemetry_switch or None
     return _File(
         label,
         sha256_of(path),
@@ -181,7 +195,7 @@ def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:
             "platform": f"{binary.format} {binary.arch}",
             "version": shown_version(binary),
             **floors,
-            "telemetry": binary.ort.telemetry_host,
+            "telemetry": None if candidate and candidate.stops_telemetry(binary) else binary.ort.telemetry_host,
         },
         {
             "imports": [imported.name for imported in binary.imports if not imported.delayed],
@@ -189,15 +203,45 @@ def _file(path: Path, reader: BundleReader, floors: Mapping[str, str]) -> _File:
             "exports": sorted(binary.exports),
             "sass": code.sass if code else (),
             "ptx": code.ptx if code else (),
+            "cores": [core.name for core in rules.cores] if rules else (),
+            "providers": [provider.name for provider in rules.providers] if rules else (),
         },
+        role="loader" if rules else "renamed core" if binary.is_renamed_core else "core" if binary.is_core else None,
     )
 
 
+def _twins(plain: list[_File], with_loader: list[_File]) -> Iterator[tuple[_File, _File]]:
+    """Pair each core of a package that has no loader with the most similar of the other's renamed cores."""
+    renamed = [file for file in with_loader if file.role == "renamed core"]
+    if any(file.role in ("loader", "renamed core") for file in plain):
+        return
+
+    def likeness(one: _File, other: _File) -> tuple[bool, int, int]:
+        folders = (reversed(posixpath.dirname(file.path).split("/")) for file in (one, other))
+        shared = sum(ours == theirs for ours, theirs in zip(*folders, strict=False))
+        return one.content == other.content, -len({*one.sets["exports"]} ^ {*other.sets["exports"]}), shared
+
+    for core in (file for file in plain if file.role == "core"):
+        if fitting := [file for file in renamed if file.values["platform"] == core.values["platform"]]:
+            twin = max(fitting, key=partial(likeness, core))
+            renamed.remove(twin)
+            yield core, twin
+
+
 def _paired(before: list[_File], after: list[_File]) -> Iterator[tuple[_File | None, _File | None]]:
-    """Pair files by path, then by folder and stem (cudart64_110.dll with cudart64_12.dll), then by stem alone."""
+    """Pair files by path, then by folder and stem (cudart64_110.dll with cudart64_12.dll), then by stem alone.
+
+    Before that, a plain core is paired with its twin behind the loader, which has taken its name.
+    """
     if len(before) == len(after) == 1:
         yield before[0], after[0]
         return
+    twins = [*_twins(before, after), *((old, new) for new, old in _twins(after, before))]
+    yield from twins
+    before, after = (
+        [file for file in files if not any(file is each for pair in twins for each in pair)]
+        for files in (before, after)
+    )
     for key in (str, _place, lambda path: _place(path)[1]):
         sides: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
         for side, files in enumerate((before, after)):
@@ -233,6 +277,7 @@ def _change(old: _File | None, new: _File | None) -> ChangedFile:
         state="changed" if old and new else "added" if new else "removed",
         changes=changes,
         is_library=any("platform" in file.values or LIBRARY_NAME.fullmatch(file.path) for file in (was, now)),
+        is_loader="loader" in (was.role, now.role),
     )
 
 
@@ -243,8 +288,13 @@ def _only_in(names: Collection[str], others: Collection[str]) -> tuple[str, ...]
 
 def _lines(file: ChangedFile) -> Iterator[str]:
     if file.state != "changed":
-        shown = {key: change for key, change in file.changes.items() if key not in (*FLOORS, "telemetry")}
-        facts = (_shown(key, change.new or change.old) for key, change in shown.items())
+        shown = {
+            key: change for key, change in file.changes.items() if key not in (*FLOORS, "telemetry", "telemetry_switch")
+        }
+        facts = [
+            *["multiep's loader"] * file.is_loader,
+            *(_shown(key, change.new or change.old) for key, change in shown.items()),
+        ]
         yield f"{file.state} {file.path}  ({', '.join(facts)})"
         return
     yield f"changed {file.old_path}" + (f" -> {file.path}" if file.path != file.old_path else "")

@@ -15,7 +15,7 @@ from multiep.audit.resolved import Facts
 from multiep.audit.results import Results
 from multiep.audit.rules import RULES
 from multiep.audit.scan import scan
-from multiep.audit.summary import dependencies, overviews, reasons, savings, seen_applications, uploads_of
+from multiep.audit.summary import dependencies, overviews, reasons, savings, seen_applications, telemetry_in
 from multiep.core.errors import UsageError
 
 
@@ -59,7 +59,7 @@ def _with_bundle(results: Inspection, facts: Facts) -> Inspection:
         bundles=(*results.bundles, *overviews(facts)),
         reasons={**results.reasons, **reasons(facts)},
         savings=(*results.savings, *savings(facts)),
-        telemetry=(*results.telemetry, *uploads_of(bundle)),
+        telemetry=(*results.telemetry, *telemetry_in(bundle)),
         needs=(*results.needs, *needs_of(facts)),
         findings=(*results.findings, *(finding for rule in RULES for finding in rule(facts))),
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from multiep.audit.applications import Package
 from multiep.audit.bundle import Bundle
@@ -14,7 +14,7 @@ from multiep.audit.facts import Binary
 from multiep.audit.findings import listed
 from multiep.audit.neighbours import ORT_NAME
 from multiep.audit.resolved import Link, Process, ResolvedBundle
-from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, PACKAGE, VENDOR, Supplier, supplier_of
+from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, MSVC, OS, PACKAGE, VENDOR, Supplier, runtime_of, supplier_of
 from multiep.audit.vendor_runtimes import operator_links, runtimes_of
 from multiep.core import registry
 from multiep.core.results import Printed
@@ -35,10 +35,14 @@ class Requirement(Printed, frozen=True):
         None
     )
     operators: Annotated[tuple[str, ...], Meta(description="If any, only a model with one of these needs it.")] = ()
+    only_for: Annotated[
+        str | UnsetType, Meta(description="The core or the pack that needs it. Without it, the loader takes another.")
+    ] = UNSET
 
     def describe(self) -> str:
         version = f" {self.version}{'' if self.kind == VENDOR else ' or later'}" if self.version else ""
         only = f", only for the operators {listed(self.operators)}" if self.operators else ""
+        only += f", only for {self.only_for}" if self.only_for else ""
         return f"{self.name}{version}{': ' if self.libraries else ''}{', '.join(self.libraries)}{only}"
 
 
@@ -49,6 +53,7 @@ class Need(NamedTuple):
     library: str | None
     version: str | None
     operators: tuple[str, ...] = ()
+    only_for: str = ""
 
 
 class FloorNeed(Struct, frozen=True):
@@ -106,29 +111,43 @@ def floors_by_file(resolved: ResolvedBundle) -> dict[str, dict[str, str]]:
 
 def requirements(needs: Iterable[Need]) -> list[Requirement]:
     """Merge needs into one requirement for each release of a vendor's runtime, and one for each other supplier."""
-    libraries: dict[tuple[Supplier, str, tuple[str, ...]], dict[str, str]] = defaultdict(dict)
-    oldest: dict[Supplier, str] = {}
-    for supplier, library, version, operators in needs:
-        names = libraries[supplier, (version or "") if supplier.kind == VENDOR else "", operators]
+    libraries: dict[tuple[Supplier, str, str, tuple[str, ...]], dict[str, str]] = defaultdict(dict)
+    oldest: dict[tuple[Supplier, str], str] = {}
+    for supplier, library, version, operators, only_for in needs:
+        names = libraries[supplier, (version or "") if supplier.kind == VENDOR else "", only_for, operators]
         if library:
             names.setdefault(library.lower(), library)
         if version and supplier.kind != VENDOR:
-            oldest[supplier] = max(
-                oldest.get(supplier, version), version, key=lambda text: numbers(text.split("_")[-1])
+            oldest[supplier, only_for] = max(
+                oldest.get((supplier, only_for), version), version, key=lambda text: numbers(text.split("_")[-1])
             )
     return [
         Requirement(
             supplier.kind,
             supplier.name,
             tuple(names[key] for key in sorted(names)),
-            release or oldest.get(supplier),
+            release or oldest.get((supplier, only_for)),
             operators,
+            only_for or UNSET,
         )
-        for (supplier, release, operators), names in sorted(libraries.items(), key=lambda item: item[0])
+        for (supplier, release, only_for, operators), names in sorted(libraries.items(), key=lambda item: item[0])
     ]
 
 
-def _on_demand_needs(process: Process, workload: Workload) -> Iterator[Need]:
+def _only_for(opened: Binary, bundle: Bundle) -> str:
+    """Name the core for which alone a library is loaded, where its loader has others to choose from."""
+    runtime, eps = runtime_of(opened), registry.providers()
+    users = (
+        each
+        for each in sorted(bundle.candidates, key=lambda each: -len(each.path.parts))
+        if each.path.parent in opened.path.parents
+        and any(runtime in eps[name].runtimes for name in each.eps if name in eps)
+    )
+    own = bundle.candidate_for(opened) or next(users, None)
+    return own.title if own and own.loader and len(bundle.candidates_for(own.loader)) > 1 else ""
+
+
+def _on_demand_needs(process: Process, workload: Workload, bundle: Bundle) -> Iterator[Need]:
     """Yield the absent libraries that only some operators need, unless the models are known to do without them."""
     for library in operator_links(process):
         link = library.link
@@ -136,7 +155,7 @@ def _on_demand_needs(process: Process, workload: Workload) -> Iterator[Need]:
             continue
         if (supplier := supplier_of(link.wanted.name, link.importer.format)) and supplier.runtime:
             release = supplier.runtime.release_of(split_name(link.wanted.name))
-            yield Need(supplier, link.wanted.name, release, library.operators)
+            yield Need(supplier, link.wanted.name, release, library.operators, _only_for(link.chain[0], bundle))
 
 
 def needs_of(resolved: ResolvedBundle) -> Iterator[Need]:
@@ -146,15 +165,18 @@ def needs_of(resolved: ResolvedBundle) -> Iterator[Need]:
         uses = {use.name: use for use in runtimes_of(process)}
         for link in (link for link in process.links if link.found is None and not link.wanted.optional):
             supplier = resolved.suppliers.get(link)
+            core = _only_for(link.chain[0], resolved.bundle) if supplier and supplier.kind in (VENDOR, DRIVER) else ""
             if supplier and supplier.runtime:
                 release = supplier.runtime.release_of(split_name(link.wanted.name))
                 use = uses.get(supplier.name)
-                yield Need(supplier, link.wanted.name, release or (use.version if use else None))
+                yield Need(supplier, link.wanted.name, release or (use.version if use else None), only_for=core)
             elif supplier and supplier.kind != OS:
-                yield Need(supplier, link.wanted.name, msvc_toolset(link.importer) if supplier.name == MSVC else None)
-        yield from _on_demand_needs(process, resolved.criteria.workload)
+                toolset = msvc_toolset(link.importer) if supplier.name == MSVC else None
+                yield Need(supplier, link.wanted.name, toolset, only_for=core)
+        yield from _on_demand_needs(process, resolved.criteria.workload, resolved.bundle)
         if any(binary.is_provider or binary.is_plugin for binary in process.binaries):
-            yield from (Need(_NVIDIA_DRIVER, None, use.oldest_driver) for use in uses.values() if use.oldest_driver)
+            for use in (use for use in uses.values() if use.oldest_driver):
+                yield Need(_NVIDIA_DRIVER, None, use.oldest_driver, only_for=_only_for(use.shown_by, resolved.bundle))
     yield from (Need(Supplier(PACKAGE, name), None, None) for name in required_ort_packages(resolved.bundle))
     if any(binary.libc == "musl" and not resolved.bundle.libcs_for(binary) for binary in resolved.bundle.binaries):
         yield Need(Supplier(OS, "musl"), None, None)

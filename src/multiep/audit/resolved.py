@@ -13,6 +13,7 @@ from multiep.audit.cores import chosen
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary, Import
 from multiep.audit.findings import SEVERITIES, Finding
+from multiep.audit.ordinals import Clash
 from multiep.audit.suppliers import Supplier
 from multiep.core import registry
 from multiep.core.declarations import ExecutionProvider
@@ -167,6 +168,7 @@ class Facts(ResolvedBundle, frozen=True, kw_only=True, eq=False):
     preload_calls: Mapping[Link, str]  # the application's function that loads a library which no search finds
     external_links: Mapping[Path, Path]  # the targets of the binaries that are links out of the bundle
     refused_providers: frozenset[tuple[Binary, Binary]]  # a core, and a provider beside it that it cannot load
+    ordinal_clashes: Mapping[Link, Clash]
     unknown_operators: Mapping[Binary, frozenset[Operator]]  # the models' contrib operators that a core lacks
     managed_versions: Mapping[Path, str | None]  # of ORT's package in each .deps.json; "" for none, None if unreadable
     listed_files: tuple[ListedFile, ...]

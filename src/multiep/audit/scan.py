@@ -1,6 +1,7 @@
 """Resolves a bundle with the loader model, and reads every further fact that a rule needs."""
 
 import json
+import mmap
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,7 @@ from multiep.audit.facts import Binary
 from multiep.audit.loader import resolve
 from multiep.audit.needs import stated_supplier
 from multiep.audit.neighbours import bystanders
+from multiep.audit.ordinals import Clash, clash_in, numbered_imports
 from multiep.audit.readers import read_binary
 from multiep.audit.reading import BundleReader
 from multiep.audit.resolved import Facts, Link, ListedFile, Load, Overlap, ResolvedBundle
@@ -28,6 +30,7 @@ from multiep.binary.raw import DamagedError
 from multiep.core import registry
 from multiep.core.declarations import ExecutionProvider
 from multiep.core.files import read_regular_file, sha256_of
+from multiep.core.target import CPU
 from multiep.core.versions import split_name
 from multiep.core.workload import CONTRIB_DOMAIN
 
@@ -61,6 +64,7 @@ def scan(reader: BundleReader, criteria: Criteria) -> Facts:
         preload_calls=MappingProxyType(dict(_preload_calls(resolved))),
         external_links=MappingProxyType({link: link.readlink() for link in links}),
         refused_providers=frozenset(_refused_providers(resolved)),
+        ordinal_clashes=MappingProxyType(dict(_ordinal_clashes(resolved.links))),
         unknown_operators=MappingProxyType(unknown),
         managed_versions=MappingProxyType(managed),
         listed_files=tuple(listed),
@@ -113,6 +117,25 @@ def _refuses(core: Binary, ep: ExecutionProvider) -> bool:
     # The Python module exports nothing, so only its refusal of this very EP counts. A core that was compiled for
     # this EP alone refuses the others too.
     return bool(said) and core.is_core and not has_interface(core, ep)
+
+
+def _ordinal_clashes(links: Iterable[Link]) -> Iterator[tuple[Link, Clash]]:
+    for link in links:
+        if link.library and link.library.is_core and (ordinals := numbered_imports(link.wanted)):
+            eps = (ep for ep in registry.providers().values() if ep.export and ep.name != CPU)
+            mentioned = {ep.name for ep in eps if _mentions(link.importer, ep)}
+            if clash := clash_in(ordinals, link.library, mentioned):
+                yield link, clash
+
+
+def _mentions(binary: Binary, ep: ExecutionProvider) -> bool:
+    """Tell whether an EP's name starts a word in a binary's strings."""
+    words = {form for word in (ep.name, ep.title, *ep.aliases) for form in (word, word.upper(), word.capitalize())}
+    # Three letters turn up by chance in any large table, so those must end a word too.
+    forms = (re.escape(word.encode()) + (rb"(?=[\0 -`])" if len(word) < 4 else b"") for word in sorted(words))
+    pattern = re.compile(rb"(?<![A-Za-z\x7f-\xff])(?:%s)" % b"|".join(forms))
+    with binary.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(pattern.search(data, start, start + size) for start, size in binary.text)
 
 
 def _preload_calls(resolved: ResolvedBundle) -> Iterator[tuple[Link, str]]:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from multiep.audit.bundle import Bundle
-from multiep.audit.cores import Candidate, candidates_of, chosen
+from multiep.audit.cores import Candidate, chosen
 from multiep.audit.facts import Binary
 from multiep.audit.findings import listed
 from multiep.audit.resolved import Link, Process, ResolvedBundle
@@ -249,16 +249,12 @@ class Telemetry(Printed, frozen=True):
     fix: str
 
 
-def telemetry_in(
-    binaries: Mapping[str, Binary], candidates: Sequence[Candidate] | None = None
-) -> tuple[Telemetry, ...]:
+def telemetry_in(bundle: Bundle) -> tuple[Telemetry, ...]:
     """Describe the cores that upload telemetry. One whose loader turns that off does not."""
-    found, by_path = [], {binary.path: binary for binary in binaries.values()}
-    if candidates is None:
-        candidates = list(candidates_of([each for each in by_path.values() if each.loader], {}, Path, by_path))
-    for label, core in binaries.items():
-        candidate = next((each for each in candidates if each.path == core.path), None)
-        if (address := core.ort.telemetry_host) and not (candidate and candidate.stops_telemetry):
+    found = []
+    for core in bundle.binaries:
+        candidate = bundle.candidate_for(core)
+        if (address := core.ort.telemetry_host) and not (candidate and candidate.stops_telemetry(core)):
             message = f"{core.path.name} sends usage data to {address} unless it is told not to."
             switch = core.ort.telemetry_switch
             way = f"Set {switch}=1 in the environment before it loads" if switch else "Call DisableTelemetryEvents"
@@ -267,12 +263,8 @@ def telemetry_in(
                 other = "make the package without --telemetry allow, so that its loader does that"
             elif switch and core.os in ("linux", "macos", "windows"):
                 other = "use a package of `multiep bundle`, which does that by itself"
-            found.append(Telemetry(label, address, message, f"{way}, or {other}."))
+            found.append(Telemetry(bundle.label(core.path), address, message, f"{way}, or {other}."))
     return tuple(found)
-
-
-def uploads_of(bundle: Bundle) -> tuple[Telemetry, ...]:
-    return telemetry_in({bundle.label(binary.path): binary for binary in bundle.binaries}, bundle.candidates)
 
 
 class Saving(Printed, frozen=True):

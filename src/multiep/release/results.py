@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import UNSET, UnsetType
 
 from multiep.audit.bundle import Unread
-from multiep.audit.summary import Telemetry, telemetry_in
+from multiep.audit.summary import Telemetry
 from multiep.core.results import Result
 from multiep.pipeline.payload import FOLDER, INDEX, fullest
 from multiep.pipeline.plan import Plan
@@ -106,4 +106,4 @@ def _paths(done: Done, kinds: Sequence[str]) -> tuple[Path, ...]:
 
 
 def _telemetry(done: Done) -> tuple[Telemetry, ...]:
-    return tuple(each for payload in fullest(done.payloads) for each in telemetry_in(payload.inspected.files))
+    return tuple(each for payload in fullest(done.payloads) for each in payload.inspected.telemetry)

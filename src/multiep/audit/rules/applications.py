@@ -146,7 +146,7 @@ def vendor_wheels(facts: Facts) -> Iterator[Finding]:
     """Say what the program must do before an EP can use a vendor's libraries that another package holds."""
     by_call: dict[tuple[str | None, Application], list[tuple[Link, VendorRuntime]]] = defaultdict(list)
     for link, supplier, application in _vendor_imports(facts):
-        if link.by_code and (runtime := supplier.runtime):
+        if link.by_code and (runtime := supplier.runtime) and not _asks_the_loader(link.importer, facts):
             by_call[facts.preload_calls.get(link), application].append((link, runtime))
     for (call, _), cases in by_call.items():
         importer = cases[0][0].importer
@@ -158,6 +158,12 @@ def vendor_wheels(facts: Facts) -> Iterator[Finding]:
         fix = f"add the folder to {variable}, or first import a package that loads the libraries."
         fix = f"Call `{call}()` before the first session. Or {fix}" if call else f"Before Python starts, {fix}"
         yield facts.finding("needs-preload", importer, message, fix)
+
+
+def _asks_the_loader(provider: Binary, facts: Facts) -> bool:
+    """Tell whether a provider is of a wheel with several modules, which gives the loader those packages' folders."""
+    own = facts.bundle.candidate_for(provider)
+    return own is not None and len(own.named_by.cores) > 1 and any(map(own.is_in, facts.bundle.binaries))
 
 
 def unfitting_vendor_wheels(facts: Facts) -> Iterator[Finding]:

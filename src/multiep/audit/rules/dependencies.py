@@ -188,6 +188,8 @@ def missing_from_libraries(facts: Facts) -> Iterator[Finding]:
                 f"{library.path.name} lacks the symbol version {listed(names)}, needed by {importers}. It has {has}."
             )
         fix = f"Ship the {library.path.name} that {importers} linked against, or rebuild against this one."
+        if library.loader and code == "missing-symbol-version":
+            fix = f"Link {importers} against this package's library, or bundle the release that it was linked against."
         yield facts.finding(code, library, message, fix, library.path, *(each.path for each in by_importer))
 
 

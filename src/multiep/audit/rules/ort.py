@@ -10,7 +10,7 @@ from multiep.audit.facts import ANY_ARCH, FIRST_PLUGIN_ORT, Binary, lacking_expo
 from multiep.audit.facts import too_old as too_old
 from multiep.audit.findings import Finding, listed
 from multiep.audit.resolved import Facts
-from multiep.audit.summary import uploads_of
+from multiep.audit.summary import telemetry_in
 from multiep.audit.suppliers import ep_of
 from multiep.core import registry
 from multiep.core.declarations import BRIDGE, ExecutionProvider, Target
@@ -291,7 +291,7 @@ def _without_libraries(
 
 
 def telemetry(facts: Facts) -> Iterator[Finding]:
-    for core in uploads_of(facts.bundle):
+    for core in telemetry_in(facts.bundle):
         yield Finding.of("telemetry", core.file, core.message, core.fix)
 
 

@@ -143,6 +143,17 @@ def gathered_system_copies(facts: Facts) -> Iterator[Finding]:
             yield facts.finding("system-copy-first", core, message, fix)
 
 
+def clashing_ordinals(facts: Facts) -> Iterator[Finding]:
+    """Report a program that calls another function than it was linked to. That can even give success."""
+    for link, clash in facts.ordinal_clashes.items():
+        message = f"{link.importer.path.name} imports ordinal {clash.ordinal} of {link.wanted.name}, "
+        message += f"which is {clash.here} here and {clash.there} in {clash.package}. "
+        message += "It was evidently" if clash.is_certain else "If it was"
+        message += f" linked against that package{', so' if clash.is_certain else ','} it calls the wrong function."
+        fix = "Link it again, against the onnxruntime.lib that goes with this library. multiep's imports by name."
+        yield facts.finding("wrong-ordinal" if clash.is_certain else "ambiguous-ordinal", link.importer, message, fix)
+
+
 def hybrids(facts: Facts) -> Iterator[Finding]:
     for binaries in facts.bundle.folders.values():
         suppliers = {binary: supplier_of(binary.path.name, binary.format) for binary in binaries if binary.hybrid}
