@@ -8,6 +8,7 @@ from multiep.core.declarations import ArtifactRule
 from multiep.core.host import Interpreter
 
 PYTHON = "python"  # as the `only-for` of a pin's dependency
+WHEEL_LOADER = "multiep_loader"  # the stem of the loader that a wheel asks which module to import
 
 
 def module_file(os: str) -> str:
@@ -25,3 +26,7 @@ class Binding:
     sdk_versions: Mapping[str, str]  # what it was built with, by kind of pin
     carried: tuple[tuple[ArtifactRule, Path], ...] = ()  # the files of `Contribution.for_wheel`
     glibc: str | None = None  # the floor that it was built for
+
+    @property
+    def is_published(self) -> bool:
+        return "" not in self.modules

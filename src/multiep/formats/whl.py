@@ -16,12 +16,12 @@ from typing import Any
 from multiep.audit.bundle import LIBRARY_NAME
 from multiep.audit.readers import read_binary
 from multiep.core import console, registry
-from multiep.core.binding import Binding
-from multiep.core.declarations import ArtifactRule, ExecutionProvider, Target
+from multiep.core.binding import WHEEL_LOADER, Binding
+from multiep.core.declarations import ArtifactRule, ExecutionProvider, Platform, Target
 from multiep.core.errors import CheckError, UsageError
 from multiep.core.files import walk_files
 from multiep.core.host import Interpreter, detect_host
-from multiep.core.loader_rules import LoaderRules
+from multiep.core.loader_rules import LoaderRules, ProviderRules
 from multiep.core.locks import scratch_folder
 from multiep.core.manifest import FileEntry, PluginEntry
 from multiep.core.process import isolated
@@ -39,6 +39,7 @@ from multiep.formats.wheel_metadata import (
     wheel_contents,
 )
 from multiep.formats.zip import compare_zip, write_zip
+from multiep.loader.compile import build_loader
 from multiep.loader.rules import listed_name
 from multiep.nvidia.sdks import CUDA, uses_cuda
 from multiep.pipeline.members import Member
@@ -90,7 +91,7 @@ def try_wheel(wheel: Path, payload: Payload, interpreter: Interpreter | None) ->
 def _imports(payload: Payload, ran: Sequence[str]) -> dict[str, Sequence[ExecutionProvider]]:
     """Map each value of MULTIEP_CORE to try to the EPs that must then be listed. One process has one module."""
     eps = payload.target.providers if payload.target else ()
-    if not payload.loader or all("" in binding.modules for binding in payload.bindings):
+    if not payload.loader or not any(binding.is_published for binding in payload.bindings):
         return {"": eps}
     of_core = {core.name: [CPU, *(each.name for each in core.providers)] for core in payload.loader.cores}
     running = {core: [ep for ep in eps if ep.name in names and ep.name in ran] for core, names in of_core.items()}
@@ -144,6 +145,8 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -
         extras=list(dict.fromkeys([*wheels, *filter(None, map(_extra_of, requirements))])),
         scripts={_SCRIPT: f"{PACKAGE}.tools.{_SCRIPT}:main"} if has_script else {},
     )
+    if payload.loader and binding.is_published:
+        payload = _with_own_loader(payload, payload.loader, about, plan)
     return wheel_contents(about, _with_binding(payload, binding), LIBRARIES, code, plan)
 
 
@@ -191,40 +194,44 @@ def _own_files(
         facts["library_folders"] = list(dict.fromkeys(["", *payload.manifest.search_paths]))
     if plan.request.packaging.telemetry == "allow":
         facts["allows_telemetry"] = True
-    if payload.loader and "" not in binding.modules:
-        facts |= _choice_facts(payload, payload.loader, binding, extras)
+    if payload.loader and binding.is_published:
+        facts |= _choice_facts(payload.platform, payload.loader, binding)
         yield Member(_CHOICE, TEMPLATES / "wheel-choice.py.txt")
     lines = "".join(f"{key} = {value!r}\n" for key, value in facts.items())
     yield Member(f"{LIBRARIES}/build_and_package_info.py", lines.encode())
     yield Member(_STARTUP, TEMPLATES / "wheel-startup.py.txt")
 
 
-def _choice_facts(payload: Payload, rules: LoaderRules, binding: Binding, extras: Collection[str]) -> dict[str, object]:
+def _choice_facts(platform: Platform, rules: LoaderRules, binding: Binding) -> dict[str, object]:
     """Return what the wheel needs in order to ask the loader, and to act on its answer."""
-    known, own = registry.providers(), [provider.name for provider in rules.providers]
-    others = [ep for ep in known.values() if ep.name not in (CPU, *own) and ep.runs_on(payload.platform.name)]
+    own = [CPU, *(provider.name for provider in rules.providers)]
+    others = [ep for ep in registry.providers().values() if ep.name not in own and ep.runs_on(platform.name)]
     return {
-        "loader": payload.core_path,
+        "loader": platform.library(WHEEL_LOADER),
         "modules": {core: module.name for core, module in binding.modules.items()},
         "providers": {
-            provider.listed_as: {
-                "name": provider.name,
-                "core": core.name,
-                "advice": provider.advice,
-                "extras": [kind for kind in extras if kind in runtime_kinds([known[provider.name]])],
-            }
+            provider.listed_as: {"core": core.name, "needs": [*provider.needs, *provider.parts]}
             for core in rules.cores
             for provider in core.providers
         },
         "left_out": {
-            listed_name(ep): {
-                "title": ep.title,
-                "needs_library": bool(ep.library),
-                "name": ep.name,
-            }
-            for ep in others
+            listed_name(ep): {"title": ep.title, "needs_library": bool(ep.library), "name": ep.name} for ep in others
         },
     }
+
+
+def _with_own_loader(payload: Payload, rules: LoaderRules, about: Distribution, plan: Plan) -> Payload:
+    """Add the loader that Python asks. Under a core's usual name, it would take the place of another package's core."""
+
+    def with_pips_advice(provider: ProviderRules) -> ProviderRules:
+        extras = [kind for kind in runtime_kinds([registry.providers()[provider.name]]) if kind in about.extras]
+        advice = f'Run pip install "{about.name}[{",".join(extras)}]", or use a wheel that was made with --with-vendor.'
+        return replace(provider, advice=advice) if extras else provider
+
+    cores = tuple(replace(core, providers=tuple(map(with_pips_advice, core.providers))) for core in rules.cores)
+    file = payload.scratch / payload.platform.library(WHEEL_LOADER)
+    build_loader(replace(rules, cores=cores), payload.platform, file, plan.pins, plan.cache)
+    return payload.with_files([FileEntry.of(file.name, file, "library", "MIT")], file.parent)
 
 
 def plugin_wheel(payload: Payload, plan: Plan) -> Contents:
