@@ -60,6 +60,9 @@ class LoaderRules:
     # The variable that stops a core's uploads. The loader sets it to 1 before it opens any core, and turns the
     # environment's events off. Empty for `--telemetry allow`.
     telemetry_switch: str = ""
+    # With `nvml` it learns of the GPUs without starting CUDA, where it can. A process that has started CUDA heeds no
+    # later CUDA_VISIBLE_DEVICES, and the children that it forks cannot use CUDA.
+    gpu_probe: str = ""
     # A loader that has this takes the packs that have the same, and no others. A pack has its name too.
     pack_family: str = ""
     pack_name: str = ""
@@ -80,6 +83,7 @@ _TEXTS = {
     "ort": "ort",
     "platform": "platform",
     "telemetry": "telemetry_switch",
+    "probe": "gpu_probe",
     "family": "pack_family",
     "pack": "pack_name",
 }

@@ -146,7 +146,7 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -
         scripts={_SCRIPT: f"{PACKAGE}.tools.{_SCRIPT}:main"} if has_script else {},
     )
     if payload.loader and binding.is_published:
-        payload = _with_own_loader(payload, payload.loader, about, plan)
+        payload = _with_own_loader(payload, payload.loader, binding, about, plan)
     return wheel_contents(about, _with_binding(payload, binding), LIBRARIES, code, plan)
 
 
@@ -220,17 +220,26 @@ def _choice_facts(platform: Platform, rules: LoaderRules, binding: Binding) -> d
     }
 
 
-def _with_own_loader(payload: Payload, rules: LoaderRules, about: Distribution, plan: Plan) -> Payload:
-    """Add the loader that Python asks. Under a core's usual name, it would take the place of another package's core."""
+def _with_own_loader(
+    payload: Payload, rules: LoaderRules, binding: Binding, about: Distribution, plan: Plan
+) -> Payload:
+    """Add the loader that Python asks, whose cores are the modules.
+
+    The other stays for packages that open the core as a library. It has a core's usual name, so a process that loaded
+    it at every import would give it to packages that bring a core of their own.
+    """
 
     def with_pips_advice(provider: ProviderRules) -> ProviderRules:
         extras = [kind for kind in runtime_kinds([registry.providers()[provider.name]]) if kind in about.extras]
         advice = f'Run pip install "{about.name}[{",".join(extras)}]", or use a wheel that was made with --with-vendor.'
         return replace(provider, advice=advice) if extras else provider
 
-    cores = tuple(replace(core, providers=tuple(map(with_pips_advice, core.providers))) for core in rules.cores)
+    cores = tuple(
+        replace(core, file=binding.modules[core.name].name, providers=tuple(map(with_pips_advice, core.providers)))
+        for core in rules.cores
+    )
     file = payload.scratch / payload.platform.library(WHEEL_LOADER)
-    build_loader(replace(rules, cores=cores), payload.platform, file, plan.pins, plan.cache)
+    build_loader(replace(rules, cores=cores, gpu_probe="nvml"), payload.platform, file, plan.pins, plan.cache)
     return payload.with_files([FileEntry.of(file.name, file, "library", "MIT")], file.parent)
 
 

@@ -161,6 +161,12 @@ int nvmlSystemGetDriverVersion(char *version, unsigned size) {
   return text ? put_text(version, size, text) : 3 /* not supported */;
 }
 
+int nvmlDeviceGetCount_v2(int *count) { return count_gpus(count), 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, size_t *device) { return *device = index, 0; }
+int nvmlDeviceGetCudaComputeCapability(size_t device, int *major, int *minor) {
+  return attribute_of(major, 75, (int)device) || attribute_of(minor, 76, (int)device);
+}
+
 /* The runtime */
 
 static int describe(char *properties, int device) {

@@ -141,7 +141,8 @@ def _with_libraries(payload: Payload, spec: VendorSpec, cache: Cache, workload: 
     imported = {library.name for binary in importers for library in binary.imports}
     needed = [name for name in pathless if name not in imported]
     providers = [binary for binary in wants if wants[binary] and binary.format == "elf"]
-    lacking = [provider for provider in providers if pathless or not _searches(provider, folders)]
+    # The loader brings in a provider's imports by their paths, so the maker's file can stay as it is.
+    lacking = [provider for provider in providers if pathless or not (payload.loader or _searches(provider, folders))]
     modified = tuple(
         _set_search_path(provider, ":".join(folders), needed, payload.folder, inherited=bool(pathless))
         for provider in lacking

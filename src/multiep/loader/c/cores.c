@@ -23,7 +23,10 @@ const Machine *this_machine(void) {
   const Machine *earlier = known;
   if (earlier && (earlier->state != GPUS_NOT_ASKED || system_holds_loader_lock())) return earlier;
   Machine *machine = system_allocate(sizeof *machine);
-  *machine = machine_ask(own_rules()->driver_branches, !system_holds_loader_lock());
+  const Rules *rules = own_rules();
+  const bool may_start_driver = !system_holds_loader_lock();
+  *machine = may_start_driver && text_equal(rules->gpu_probe, "nvml") ? machine_ask_nvml_first(rules->driver_branches)
+                                                                      : machine_ask(rules->driver_branches, may_start_driver);
   return atomic_compare_exchange_strong(&known, &earlier, machine) ? machine : earlier;
 }
 

@@ -10,6 +10,7 @@
 #define CUDA_DRIVER "libcuda.so.1"
 #define NVML "libnvidia-ml.so.1"
 #endif
+#define VISIBLE_GPUS "CUDA_VISIBLE_DEVICES"
 
 /* The driver's libraries stay loaded. */
 static void ask_nvml_for_version(Machine *machine) {
@@ -77,6 +78,48 @@ Machine machine_ask(List driver_branches, bool may_start_driver) {
   if (machine.state == HAS_GPUS && may_start_driver) ask_nvml_for_version(&machine);
   if (!machine.driver[0]) take_version_of_branch(&machine, driver_branches);
   if (!machine.driver[0] && driver_branches.count) machine.driver[0] = '0'; /* older than every branch */
+  return machine;
+}
+
+static bool ask_nvml_for_gpus(Machine *machine) {
+  const char *why;
+  void *nvml = library_open(NVML, (Search){0}, &why);
+  if (!nvml) return false;
+  int (*start)(void) = (int (*)(void))system_function(nvml, "nvmlInit_v2");
+  int (*stop)(void) = (int (*)(void))system_function(nvml, "nvmlShutdown");
+  int (*version)(char *, unsigned) = (int (*)(char *, unsigned))system_function(nvml, "nvmlSystemGetDriverVersion");
+  int (*count_of)(unsigned *) = (int (*)(unsigned *))system_function(nvml, "nvmlDeviceGetCount_v2");
+  int (*device_at)(unsigned, void **) = (int (*)(unsigned, void **))system_function(nvml, "nvmlDeviceGetHandleByIndex_v2");
+  int (*capability)(void *, int *, int *) =
+      (int (*)(void *, int *, int *))system_function(nvml, "nvmlDeviceGetCudaComputeCapability");
+  if (!start || !stop || !version || !count_of || !device_at || !capability || start()) return false;
+  unsigned count = 0;
+  bool has_failed = version(machine->driver, sizeof machine->driver - 1) || count_of(&count);
+  for (unsigned id = 0; !has_failed && id < count && id < MOST_GPUS; id++) {
+    void *device = NULL;
+    int major = 0, minor = 0;
+    has_failed = device_at(id, &device) || capability(device, &major, &minor);
+    machine->gpus[machine->gpu_count++] = 10 * major + minor;
+  }
+  stop();
+  machine->state = HAS_GPUS;
+  return !has_failed && count;
+}
+
+/* NVML lists the hidden GPUs too, and numbers them its own way. That makes no difference if they are all alike. */
+static bool is_as_cuda_sees_it(const Machine *machine, const char *visible) {
+  for (int id = 1; visible && id < machine->gpu_count; id++)
+    if (machine->gpus[id] != machine->gpus[0]) return false;
+  return !visible || text_starts_with(visible, "GPU-") || text_starts_with(visible, "MIG-") ||
+         (*visible >= '0' && *visible <= '9' && text_number(visible) < machine->gpu_count);
+}
+
+Machine machine_ask_nvml_first(List driver_branches) {
+  const char *visible = system_variable(VISIBLE_GPUS);
+  Machine machine = machine_ask(driver_branches, false);
+  if (machine.state != GPUS_NOT_ASKED) return machine;
+  if (visible ? *visible == '-' : system_has_variable(VISIBLE_GPUS)) machine.state = NO_GPU;
+  else if (!ask_nvml_for_gpus(&machine) || !is_as_cuda_sees_it(&machine, visible)) return machine_ask(driver_branches, true);
   return machine;
 }
 

@@ -18,6 +18,8 @@ typedef struct Machine {
 
 /* The driver starts threads and waits for them, so it may not start in a thread that holds the loader lock. */
 Machine machine_ask(List driver_branches, bool may_start_driver);
+/* Starts CUDA only if NVML cannot tell which GPUs that would find. The GPUs are then in no particular order. */
+Machine machine_ask_nvml_first(List driver_branches);
 /* Returns the range by which these serve one GPU with the machine's driver, or NULL. */
 const GpuRange *machine_range(const Machine *machine, List serves, int sm);
 /* Returns NULL if these ranges serve one of the machine's GPUs, or else the cause and the fix. */

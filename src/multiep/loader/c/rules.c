@@ -20,6 +20,7 @@ static const char **text_of_rules(Rules *rules, const Line *line) {
   if (is(line, "ort")) return &rules->ort;
   if (is(line, "platform")) return &rules->platform;
   if (is(line, "telemetry")) return &rules->telemetry_switch;
+  if (is(line, "probe")) return &rules->gpu_probe;
   if (is(line, "family")) return &rules->pack_family;
   return is(line, "pack") ? &rules->pack_name : NULL;
 }
@@ -102,7 +103,7 @@ Rules *rules_parse(const char *text) {
   /* In two pieces, since `inspect` finds the built-in rules by their whole first line. */
   if (!text_equal(field(&line, 0), "multiep-loader-rules") || !text_equal(field(&line, 1), "1")) return NULL;
   Rules *rules = system_allocate(sizeof *rules);
-  *rules = (Rules){.ort = "", .platform = "", .telemetry_switch = "", .pack_family = "", .pack_name = ""};
+  *rules = (Rules){.ort = "", .platform = "", .telemetry_switch = "", .gpu_probe = "", .pack_family = "", .pack_name = ""};
   FOR_EACH(const char, written, lines) {
     line.fields = text_split(written, "\t");
     line.key = field(&line, 0);

@@ -32,7 +32,7 @@ typedef struct CoreRules {
 } CoreRules;
 
 typedef struct Rules {
-  const char *ort, *platform, *telemetry_switch, *pack_family, *pack_name;
+  const char *ort, *platform, *telemetry_switch, *gpu_probe, *pack_family, *pack_name;
   List driver_branches; /* of DriverBranch */
   List cores;           /* of CoreRules */
 } Rules;

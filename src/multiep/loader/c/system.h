@@ -29,6 +29,7 @@ void system_print_error(const char *text);
 
 /* Returns NULL for a variable that is not set, or is empty. */
 char *system_variable(const char *name);
+bool system_has_variable(const char *name); /* even an empty one */
 void system_set_variable(const char *name, const char *value);
 
 bool system_is_absolute(const char *path);

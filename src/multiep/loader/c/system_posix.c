@@ -66,6 +66,13 @@ char *system_variable(const char *name) {
   return copy;
 }
 
+bool system_has_variable(const char *name) {
+  pthread_mutex_lock(&environment_lock);
+  const bool is_set = getenv(name) != NULL;
+  pthread_mutex_unlock(&environment_lock);
+  return is_set;
+}
+
 void system_set_variable(const char *name, const char *value) {
   pthread_mutex_lock(&environment_lock);
   const char *present = getenv(name);

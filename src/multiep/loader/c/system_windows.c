@@ -82,6 +82,8 @@ char *system_variable(const char *name) {
   return *value ? value : NULL;
 }
 
+bool system_has_variable(const char *name) { return GetEnvironmentVariableW(wide(name), NULL, 0) != 0; }
+
 void system_set_variable(const char *name, const char *value) {
   typedef int (*PutVariable)(const WCHAR *, const WCHAR *);
   const HMODULE runtime = GetModuleHandleW(L"ucrtbase.dll"); /* its getenv reads a copy of the environment */
