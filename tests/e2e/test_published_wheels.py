@@ -79,7 +79,9 @@ def linux(tmp_path_factory):
 @pytest.fixture
 def gpu(linux):
     """The stand-ins, and the variables that give a process their driver but none of their other libraries."""
-    made = stand_ins_for(read_binary(linux[1] / "onnxruntime/capi/libonnxruntime_providers_cuda.so"), ["gcc"])
+    made = stand_ins_for(
+        read_binary(linux[1] / "onnxruntime/capi/libonnxruntime_providers_cuda.so"), ["gcc"], ["libnvrtc.so.12"]
+    )
     return made, {"LD_LIBRARY_PATH": str(made.driver[0].parent), **PretendedMachine().variables}
 
 
@@ -166,7 +168,7 @@ def test_the_makers_files_are_unchanged_and_licensed_and_pass_the_inspection(lin
     assert own == {*loaders, *code, "build_and_package_info.py", "runtime-manifest.json"}
     assert [name for name in ours if ".so" in name and f"\n{name}: " not in licenses] == []
     assert (about.provides_extra, about.license_expression) == (["cuda", "cudnn"], "Apache-2.0 AND MIT")
-    assert found(site) == set()
+    assert found(site) == []
 
 
 @pytest.mark.parametrize(("flags", "is_empty"), [((), True), (("--telemetry", "allow"), False)])
@@ -180,6 +182,7 @@ def test_telemetry_is_off_unless_it_is_allowed(cli, flags, is_empty):
     variables = {"HOME": str(home), "PYTHONPATH": f"{site}:{Path(numpy.__file__).parents[1]}"}
     ok(shutil.which("unshare"), "-rn", sys.executable, "-S", "-B", "-c", PROGRAM, CPU, env=variables)
     assert (list(home.iterdir()) == []) == is_empty
+    assert bool(api.inspect(site).telemetry) != is_empty
 
 
 def test_each_python_gets_a_wheel_and_the_archive_stays_as_it_is(cli, bundled):
@@ -221,4 +224,4 @@ def test_on_windows_it_lists_directml_without_a_driver_and_cuda_with_one(tmp_pat
     driver = {"WINEPATH": wine_path(stand_ins.driver[0].parent), **PretendedMachine().variables}
     got = on_windows(THEN="ort.preload_dlls()", **driver)
     assert (got["listed"], got["used"], got["said"]) == ([CUDA, CPU], CUDA, "")
-    assert found(wheel) == set()
+    assert found(wheel) == []

@@ -160,7 +160,11 @@ class Binary(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def loads_providers(self) -> bool:
         """Tell whether this is a real core, or the Python module, which has a core linked in."""
-        return (self.is_core and not self.loader) or "PyInit_onnxruntime_pybind11_state" in self.exports
+        return (self.is_core and not self.loader) or self.is_python_module
+
+    @property
+    def is_python_module(self) -> bool:
+        return "PyInit_onnxruntime_pybind11_state" in self.exports
 
     @property
     def is_provider(self) -> bool:

@@ -84,8 +84,15 @@ def resolve_bundle(
     missing = (link for link in resolved.links if not (link.found or link.wanted.optional or link in suppliers))
     bundle = reader.freeze([binary for link in missing for binary in _stand_ins(link, reader)])
     beside = (binary for binaries in bundle.ort_folders.values() for binary in binaries)
+
+    def has(core: Binary, ep: ExecutionProvider) -> bool | None:
+        found = is_built_with(core, ep)
+        # A Python module exports no EP's function, so nothing contradicts the rules that name it for one.
+        named = core.is_python_module and (candidate := bundle.candidate_for(core)) and ep.name in candidate.eps
+        return found or None if named else found
+
     built_with = {
-        core: MappingProxyType({name: is_built_with(core, ep) for name, ep in registry.providers().items()})
+        core: MappingProxyType({name: has(core, ep) for name, ep in registry.providers().items()})
         for core in {*bundle.binaries, *beside, *reached, *filter(None, (each.binary for each in bundle.candidates))}
         if core.loads_providers
     }
