@@ -173,7 +173,7 @@ def test_fetch_takes_the_command_that_is_given(cli, library):
         ),
         (
             "Unable to find an entry point named 'OrtSessionOptionsAppendExecutionProvider_CUDA' in DLL 'onnxruntime'.",
-            *("provider-not-in-core", "--combine.*OrtCUDAProviderOptions", "multiep bundle"),
+            *("provider-not-in-core", "loader, which has every such export.*multiep bundle", "OrtCUDAProviderOptions"),
         ),
         (
             "absl/container/internal/raw_hash_map.h:180:213: error: template argument 1 is invalid",

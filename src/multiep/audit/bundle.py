@@ -91,7 +91,12 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @cached_property
     def loaders(self) -> list[Binary]:
-        return [binary for binaries in self.ort_folders.values() for binary in binaries if binary.loader]
+        return [
+            binary
+            for binaries in self.ort_folders.values()
+            for binary in binaries
+            if binary.loader and not binary.is_renamed_core
+        ]
 
     @cached_property
     def candidates(self) -> tuple[Candidate, ...]:
@@ -131,6 +136,10 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """Return the folders from which multiep's loader brings in other makers' libraries for this binary."""
         if own := self.candidate_for(binary):
             return own.folders
+        if home := next((each for each in self._without_rules if each in binary.path.parents), None):
+            # The lost rules have a finding of their own, and would have named the folders.
+            below = (folder for folder in self.folders if home in (folder, folder.parent))
+            return tuple(below) if binary.is_provider or runtime_of(binary) else ()
         above = [each for each in self.candidates if each.path.parent in binary.path.parents and runtime_of(binary)]
         nearest = max((each.path.parent for each in above), key=lambda folder: len(folder.parts), default=None)
         return tuple(folder for each in above if each.path.parent == nearest for folder in each.folders)
@@ -183,6 +192,12 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """List the files that may belong with a single audited library of ORT, or with a single plugin."""
         is_ours = any(binary.is_ort_library or binary.is_plugin for binary in self.binaries)
         return self.tree.named(".*onnxruntime.*") if self.is_one_file and is_ours else []
+
+    @cached_property
+    def _without_rules(self) -> list[Path]:
+        """List the folders that have renamed cores, of which no rules name any. The deepest comes first."""
+        renamed = {binary.path.parent for binary in self.binaries if binary.is_renamed_core}
+        return sorted(renamed - {candidate.path.parent for candidate in self.candidates}, reverse=True)
 
     @cached_property
     def _applications_of(self) -> dict[Path, list[Application]]:

@@ -91,6 +91,12 @@ def lost_machines(old: Audience, new: Audience) -> Iterator[str]:
         if now.ptx_driver and (slower := [sm for sm in compiled if needs_later or was.gpus[sm] == "sass"]):
             gpus = ", ".join(map(gpu_title, slower))
             yield f"those with a GPU of {gpus} and a driver before {now.ptx_driver}{where}, as it gets only PTX"
+    for gone in (need for need in old.requires if need.only_for and need.kind == VENDOR):
+        was_asked, is_asked = (
+            {need.version for need in side.requires if need.name == gone.name} for side in (old, new)
+        )
+        if gone.version not in is_asked and was_asked & is_asked:
+            yield f"those whose only {gone.name} is {gone.version}, as {gone.only_for} is gone"
     # What only a new EP needs costs no machine, since the old EPs work without it.
     has_new_ep = any(now.eps - was.eps for _, was, now in _on_both(old, new))
     for need in new.requires if _on_both(old, new) or not old.platforms else ():
@@ -111,8 +117,10 @@ def _raised(need: Requirement, earlier: Sequence[str | None]) -> str | None:
     if not earlier or (need.kind == VENDOR and need.version not in earlier):
         is_floor = need.version and need.kind != VENDOR
         return f"those without {need.name} {need.version or ''}".rstrip() + (" or later" if is_floor else "")
-    if need.kind != VENDOR and all(_number(need.version) > _number(version) for version in earlier):
-        return f"those without {need.name} {need.version} or later (it was {earlier[0] or 'any version'})"
+    if need.kind != VENDOR and any(_number(need.version) > _number(version) for version in earlier):
+        return (
+            f"those without {need.name} {need.version} or later (it was {min(earlier, key=_number) or 'any version'})"
+        )
     return None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from multiep.audit.facts import ANY_ARCH
+from multiep.audit.facts import ANY_ARCH, Binary
 from multiep.audit.findings import Finding, listed
 from multiep.audit.suppliers import CPP_RUNTIME, DRIVER, VENDOR
 from multiep.core.versions import split_name
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from multiep.audit.inspection import Inspection
 
 _LEFT_TO_THE_MACHINE = (VENDOR, CPP_RUNTIME, DRIVER)  # the likeliest to be absent comes first
-_NOT_FOUND = ("missing-dependency", "unreachable-dependency")
+_NOT_FOUND = ("missing-dependency", "unreachable-dependency", "missing-loader")
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,13 @@ def _files_named(name: str, inspection: Inspection) -> list[str]:
     return [
         label
         for label, binary in inspection.files.items()
-        if name and any(re.fullmatch(form, own, re.IGNORECASE) for own in (binary.path.name, binary.loader_name))
+        if name and any(re.fullmatch(form, own, re.IGNORECASE) for own in _names_of(binary))
     ]
+
+
+def _names_of(binary: Binary) -> tuple[str, ...]:
+    """A renamed core still has the usual name inside, but that name in a message means the loader."""
+    return (binary.path.name,) if binary.is_renamed_core else (binary.path.name, binary.loader_name)
 
 
 def _loaded_with(labels: list[str], inspection: Inspection) -> set[str]:

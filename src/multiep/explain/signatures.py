@@ -52,7 +52,7 @@ class _Catalogue(Table, frozen=True):
 
 @cache
 def signatures() -> tuple[Signature, ...]:
-    files = (DATA / "build_failures.toml", DATA / "load_failures.toml")
+    files = (DATA / f"{kind}_failures.toml" for kind in ("build", "load", "loader"))
     return tuple(
         replace(known, phrases=(*known.phrases, *_windows_phrases(known.windows_errors)))
         for file in files

@@ -120,6 +120,7 @@ def unusable_packs(facts: Facts) -> Iterator[Finding]:
             yield facts.finding("unusable-pack", file, message, _WHOLE_PACK, file, *parts)
         elif loader and is_pack_folder(loader, folder):
             message = f"This pack has no core and no {PACK_RULES}, so it is for a base that has no loader."
+            parts += [link.absent_path for link in facts.links if link.importer.path in parts and not link.found]
             yield facts.finding(
                 "unusable-pack", file, message, "Install the pack that was made with this base.", *parts
             )

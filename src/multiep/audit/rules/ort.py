@@ -44,6 +44,9 @@ def mixed_builds(facts: Facts) -> Iterator[Finding]:
         cores = [binary for binary in binaries if binary.loads_providers]
         # With no core here, the providers must at least agree with each other.
         for standard in cores or [part for part in parts if part.is_provider and part.ort.releases][:1]:
+            candidate = facts.bundle.candidate_for(standard)
+            if candidate and candidate.loader and _differ(standard, candidate.loader):
+                continue  # that is the cause, and has its own finding
             own = [part for part in parts if facts.bundle.goes_with(standard, part)]
             if odd := [part for part in own if _differ(standard, part) and not _is_shared(part, cores, facts)]:
                 builds = listed(f"{library.path.name} of {_build_name(library)}" for library in odd)
@@ -232,9 +235,9 @@ def labelled_providers(facts: Facts) -> Iterator[Finding]:
     for core in facts.bundle.binaries:
         if not (target and core.is_core and core.is_for(target.platform)):
             continue
-        if core.loader:
+        if core in facts.bundle.loaders:
             yield from _providers_behind(core, target, facts)
-        elif not core.is_renamed_core or facts.bundle.candidate_for(core):
+        elif core.loads_providers and (not core.is_renamed_core or facts.bundle.candidate_for(core)):
             yield from _providers_of(core, target, facts)
 
 

@@ -153,7 +153,11 @@ def vendor_support(facts: Facts) -> Iterator[Finding]:
     if not facts.criteria.gpus and not facts.criteria.driver:
         return
     for process in facts.processes:
-        judged = [binary for binary in process.binaries if binary.is_provider and binary.gpu_code]
+        judged = [
+            each.binary
+            for each in facts.bundle.candidates
+            if each.serves and each.binary and each.path.parent == process.folder
+        ]
         asked: Sequence[int | None] = facts.criteria.gpus or [None]
         if not (machines := [sm for sm in asked if not any(facts.is_passed_over(each, sm) for each in judged)]):
             continue
