@@ -91,7 +91,12 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @cached_property
     def loaders(self) -> list[Binary]:
-        return [binary for binaries in self.ort_folders.values() for binary in binaries if binary.loader]
+        return [
+            binary
+            for binaries in self.ort_folders.values()
+            for binary in binaries
+            if binary.loader and not binary.is_renamed_core
+        ]
 
     @cached_property
     def candidates(self) -> tuple[Candidate, ...]:
@@ -102,8 +107,10 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return [each for each in self.candidates if each.loader and each.loader.path == loader.path]
 
     def candidate_for(self, binary: Binary) -> Candidate | None:
-        """Return what the rules say of this core, or of the core that opens this provider."""
-        fitting = (each for each in self.candidates if binary.is_provider and each.opens(binary))
+        """Return what the rules say of this core or Python module, or of the core that opens this provider."""
+        fitting = (
+            each for each in self.candidates if (binary.is_provider and each.opens(binary)) or each.is_in(binary)
+        )
         return next((each for each in self.candidates if each.path == binary.path), next(fitting, None))
 
     def loader_above(self, path: Path) -> Binary | None:
@@ -114,7 +121,8 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def goes_with(self, core: Binary, part: Binary) -> bool:
         """Tell whether a core answers for a provider or a bridge beside it. Behind the loader, each has its own."""
         cores = [each for each in self.ort_folders.get(core.path.parent, ()) if each.loads_providers]
-        if not any(each.is_renamed_core for each in cores) or not core.is_core:
+        own = self.candidate_for(core)
+        if not (own or (core.is_core and any(each.is_renamed_core for each in cores))):
             return core.fits(part)
         ep = ep_of(part)
         owners = (
@@ -122,12 +130,16 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             or [each.path for each in cores if ep and ep.export in each.exports]
             or [each.path for each in cores if each.is_core and part.is_provider][:1]
         )
-        return core.fits(part) and core.path in owners
+        return core.fits(part) and (own or core).path in owners
 
     def loader_folders(self, binary: Binary) -> tuple[Path, ...]:
         """Return the folders from which multiep's loader brings in other makers' libraries for this binary."""
         if own := self.candidate_for(binary):
             return own.folders
+        if home := next((each for each in self._without_rules if each in binary.path.parents), None):
+            # The lost rules have a finding of their own, and would have named the folders.
+            below = (folder for folder in self.folders if home in (folder, folder.parent))
+            return tuple(below) if binary.is_provider or runtime_of(binary) else ()
         above = [each for each in self.candidates if each.path.parent in binary.path.parents and runtime_of(binary)]
         nearest = max((each.path.parent for each in above), key=lambda folder: len(folder.parts), default=None)
         return tuple(folder for each in above if each.path.parent == nearest for folder in each.folders)
@@ -180,6 +192,12 @@ class Bundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """List the files that may belong with a single audited library of ORT, or with a single plugin."""
         is_ours = any(binary.is_ort_library or binary.is_plugin for binary in self.binaries)
         return self.tree.named(".*onnxruntime.*") if self.is_one_file and is_ours else []
+
+    @cached_property
+    def _without_rules(self) -> list[Path]:
+        """List the folders that have renamed cores, of which no rules name any. The deepest comes first."""
+        renamed = {binary.path.parent for binary in self.binaries if binary.is_renamed_core}
+        return sorted(renamed - {candidate.path.parent for candidate in self.candidates}, reverse=True)
 
     @cached_property
     def _applications_of(self) -> dict[Path, list[Application]]:
