@@ -1,12 +1,18 @@
 import io
+import json
+import os
 import random
+import shutil
 import sys
+import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
-from helpers import ROOT, closed_address, ok
+from helpers import ROOT, closed_address, need_linux_x64, ok, write_files
 
 from multiep.build.checkout import source_ready
 from multiep.build.sources import ArchiveTree
@@ -171,10 +177,30 @@ def test_registries_follow_the_hosts_mirrors(cache, origin, monkeypatch, kind, l
 )
 def test_a_missing_client_is_named(cache, origin, monkeypatch, kind, location, fix):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("multiep.pins.cache.detect_host", lambda: SimpleNamespace(platform="osx-arm64"))  # no Node.js
     for name in ("MULTIEP_DEBIAN_MIRROR", "NPM_CONFIG_REGISTRY", "npm_config_registry"):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(ToolError, match=fix):
         cache.fetch(origin.offer("a", CONTENT, origin=kind, location=location))
+
+
+@pytest.mark.network
+def test_a_host_without_npm_gets_the_pinned_one_which_reads_npms_settings(origin, monkeypatch):
+    need_linux_x64()
+    package = io.BytesIO()
+    with tarfile.open(fileobj=package, mode="w:gz") as archive:
+        archive.add(write_files("a", {"package.json": '{"name": "a", "version": "1.0.0"}'}), "package")
+    download = origin.offer("a.tgz", package.getvalue(), origin="npm", location="a@1.0.0")
+    versions = {"1.0.0": {"name": "a", "version": "1.0.0", "dist": {"tarball": f"{origin.address}/a.tgz"}}}
+    origin.offer("a", json.dumps({"name": "a", "versions": versions}).encode())
+    write_files("home", {".npmrc": f"registry={origin.address}/"})
+    for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    monkeypatch.setenv("PATH", "")
+    fetched = Cache(cache_root()).fetch(download)
+    assert fetched.read_bytes() == package.getvalue()
+    shutil.rmtree(fetched.parent)
 
 
 def test_what_pip_downloads_is_verified(cache, origin, tmp_path, monkeypatch):

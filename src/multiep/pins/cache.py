@@ -13,9 +13,13 @@ from msgspec.structs import replace
 from multiep.core import console
 from multiep.core.errors import ToolError
 from multiep.core.files import atomic, remove, rename, sha256_of, short_digest, write_json
+from multiep.core.host import detect_host
 from multiep.core.locks import locked
 from multiep.core.pins import Download
 from multiep.core.safe_text import without_password
+from multiep.pins.store import PinStore
+
+_NODE = "nodejs"
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Cache:
         with locked(path := self.path_of(download)):
             partial = path.with_name(f"{path.name}.partial")
             remove(partial)
-            registries.retrieve(download, partial)
+            registries.retrieve(download, partial, self._pinned_npm)
             pinned = replace(download, hash="computed", sha256=sha256_of(partial), size=partial.stat().st_size)
             with locked(self.path_of(pinned)):
                 rename(partial, self.path_of(pinned))
@@ -155,13 +159,32 @@ class Cache:
             remove(partial)  # with no hash, nothing would notice a join of two different files
         # What an earlier run left may itself be bad, so a resumed download gets a second chance from the start.
         for _ in range(2 if partial.exists() else 1):
-            registries.retrieve(download, partial)
+            registries.retrieve(download, partial, self._pinned_npm)
             actual = sha256_of(partial)
             if self._accept(download, partial, actual, expected):
                 rename(partial, path)
                 return
             remove(partial)
         raise self._mismatch(download, actual, expected)
+
+    def _pinned_npm(self) -> list[str]:
+        """Fetch Node.js for a host that has no npm, and return the command of its own. It is empty without a pin."""
+        from multiep.core.unpack import unpack
+
+        pins, host = PinStore(), detect_host()
+        kits = (kit for name in pins.names(_NODE) for kit in pins.component(_NODE, name).kits)
+        if not (downloads := next((kit.downloads for kit in kits if host.platform in kit.platforms), ())):
+            return []
+
+        def make(scratch: Path) -> None:
+            console.step("Fetching Node.js, since a package comes from npm and this host has none")
+            for download in downloads:
+                unpack(self.fetch(download), scratch, lambda name: not name.startswith(("include/", "share/")))
+
+        key = short_digest([download.sha256 for download in downloads])
+        home = make_once(self.root / "tools" / f"{_NODE}-{key}", make)
+        node, modules = ("node.exe", "node_modules") if host.os == "windows" else ("bin/node", "lib/node_modules")
+        return [str(home / node), str(home / modules / "npm/bin/npm-cli.js")]
 
 
 def describe_download(download: Download, cache: Cache) -> dict[str, Any]:

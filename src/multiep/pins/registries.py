@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -121,7 +122,7 @@ def advice_for(client: str, said: str) -> str:
     return f"Check the network, or point {client} at a mirror in its own configuration."
 
 
-def retrieve(download: Download, partial: Path) -> None:
+def retrieve(download: Download, partial: Path, pinned_npm: Callable[[], list[str]]) -> None:
     """Put the file at partial. The cache verifies it."""
     match download.origin:
         case "url":
@@ -129,7 +130,7 @@ def retrieve(download: Download, partial: Path) -> None:
         case "pypi":
             _from_pypi(download, partial)
         case "npm":
-            _from_npm(download, partial)
+            _from_npm(download, partial, pinned_npm)
         case "debian":
             _from_debian(download.location, partial)
         case "conda-forge":
@@ -155,9 +156,10 @@ def _from_pypi(download: Download, partial: Path) -> None:
     _from_client("pip", command, download, partial)
 
 
-def _from_npm(download: Download, partial: Path) -> None:
-    if npm := find_program("npm"):
-        command = [npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
+def _from_npm(download: Download, partial: Path, pinned_npm: Callable[[], list[str]]) -> None:
+    installed = find_program("npm")
+    if npm := [installed] if installed else [] if _named_npm_registry() else pinned_npm():
+        command = [*npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
         _from_client("npm", command, download, partial)
     else:
         name = download.location.partition("@")[0]
