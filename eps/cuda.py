@@ -35,6 +35,9 @@ _PROGRAMS = "C:/Program Files"
 GIB_PER_NVCC_THREAD = 5  # the attention kernels take 4 to 6
 _MOST_THREADS = 4  # upstream's own ceiling
 _ATTENTION = ("FLASH", "LEAN", "MEMORY_EFFICIENT")
+# Of the headers that both the core and the provider include, only theirs, in contrib_ops/cpu/transformers, have data
+# members under USE_CUDA. The USE_CUDA_PROVIDER_INTERFACE of a generic core does not give them those.
+_GENERATION = ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 _HEAVY = r"flash_attention|lean_attention|cutlass_fmha|xqa|moe_gemm|fpA_intB"
 
 
@@ -274,6 +277,8 @@ EP = ExecutionProvider(
         macros=("USE_CUDA=1", "ENABLE_CUDA_NHWC_OPS"),
         classes=("onnxruntime::ProviderHostImpl", "onnxruntime::ProviderHostCPUImpl"),
         grows=("onnxruntime::ProviderHostCPUImpl", 20),
+        shaped_operators=tuple(f"com.microsoft:{name}" for name in _GENERATION),
+        marker="compute capability 5.3",
     ),
     no_device=r"CUDA failure (35:|100:|801: \(null\))",  # no driver, no device; no driver, as CUDA 13 says on Windows
     eager_driver=EAGER_DRIVER,

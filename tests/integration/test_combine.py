@@ -1,10 +1,13 @@
 """The parts of `build --combine`, on Microsoft's real cores and on a project that lists its EPs as upstream's does."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, build_tool, compile_library, found, need_linux_x64, ok, patch_bytes, write_files
 from real_packages import files, link_into
+from shared_conditionals import shaped_operators
 
 from multiep import api
 from multiep.audit.build_info import vtable_length
@@ -61,16 +64,44 @@ def test_a_core_without_the_interface_is_not_packaged(system, target):
         require_same_interface(core(f"cpu-{system}"), core(f"gpu-{system}"), combination(target))
 
 
-def test_a_core_with_directml_and_the_interface_fits_the_gpu_wheels_provider(capsys):
-    (npm,) = (path for path in files("node", "onnxruntime.dll") if path.parent.name == "x64")
-    require_same_interface(read_binary(npm), core("gpu-win"), combination("win-x64-cuda-dml"))
+def npm_core(system):
+    return read_binary(next(path for path in files("node", "*onnxruntime.[ds]*") if path.match(f"{system}/x64/*")))
+
+
+def test_a_core_with_the_same_tables_and_other_data_members_is_not_packaged():
+    """Its ProviderHost and ProviderHostCPU are the GPU wheel's, and yet a beam search crashes it."""
+    with pytest.raises(CheckError, match="classes of BeamSearch, GreedySearch, Sampling, WhisperBeamSearch lack"):
+        require_same_interface(npm_core("win32"), core("gpu-win"), combination("win-x64-cuda-dml"))
+
+
+def test_another_core_that_was_compiled_for_the_provider_fits_it(capsys):
+    require_same_interface(npm_core("linux"), core("gpu-linux"), combination("linux-x64-cuda"))
     assert capsys.readouterr().err == ""
 
 
-def test_a_core_that_cannot_be_compared_gives_a_warning(tmp_path, capsys):
-    ours = read_binary(compile_library(tmp_path / "libonnxruntime.so.1"))
-    require_same_interface(ours, core("gpu-linux"), combination("linux-x64-cuda"))
-    assert "its layout was not compared" in capsys.readouterr().err
+def test_cores_that_cannot_be_compared_give_warnings(tmp_path, capsys):
+    blank = read_binary(compile_library(tmp_path / "libonnxruntime.so.1"))
+    require_same_interface(blank, blank, combination("linux-x64-cuda"))
+    said = " ".join(capsys.readouterr().err.split())
+    assert "its layout was not compared" in said
+    assert "Neither core shows how the classes of BeamSearch" in said
+
+
+def test_the_declared_operators_are_those_whose_classes_differ_in_upstreams_source(source):
+    assert shaped_operators(source) == set(combination("linux-x64-cuda").interface.shaped_operators)
+
+
+def test_every_library_of_the_real_core_is_compiled_with_the_macros(cli, source, tmp_path):
+    need_linux_x64("c++")
+    words = ("--combine", "--ort", "1.21.0-debian", "--configure-only", "-D", "CMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    result = cli("build", "linux-x64-cuda", *words)
+    assert result.code == 0, result.err
+    compiles = json.loads(next(tmp_path.glob("build/*/Release/compile_commands.json")).read_text())
+    # The one program among upstream's targets is a tool, which is not built.
+    own = [each for each in compiles if re.search(r"CMakeFiles/onnxruntime(?!_mlas_q4dq)\w*\.dir", each["command"])]
+    assert {"beam_search.cc", "cpu_provider_shared.cc"} <= {Path(each["file"]).name for each in own}
+    for macro in combination("linux-x64-cuda").interface.macros:
+        assert [each["file"] for each in own if f"-D{macro}" not in each["command"].split()] == []
 
 
 def test_a_core_with_the_interface_for_cuda_alone_does_not_refuse_it(tmp_path):

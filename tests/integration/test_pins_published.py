@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import closed_address, need, need_linux_x64, ok, snapshot, zipped
+from helpers import ROOT, closed_address, need, need_linux_x64, ok, snapshot, write_files, zipped
 
 from multiep.pins.store import PinStore
 from multiep.upkeep.served import Origins, newer_releases
@@ -145,3 +145,17 @@ def test_the_real_registries_give_the_pin_that_was_written_by_hand(cli):
     assert set(map(repr, made.wheels)) == set(map(repr, by_hand.wheels))
     assert [made.uses[kind] for kind in ("cuda", "cudnn")] == ["12.8.1", "9.24.0.43"]
     assert [(pair.core, pair.providers) for pair in made.combinations] == [("dml", "cuda")]
+    assert made.combinations[0].refused_operators == by_hand.combinations[0].refused_operators != ()
+
+
+@pytest.mark.network
+def test_check_holds_a_pairs_refused_operators_against_its_core(cli, bundled):
+    bundled("win-x64-dml")  # which puts that core in the cache
+    pinned = (ROOT / "vendor-pins/ort/1.26.0.toml").read_text(encoding="utf-8")
+    fewer = pinned.replace('  "com.microsoft:Sampling",\n', "")
+    write_files(".", {"multiep.toml": 'pin-folders = ["pins"]\n', "pins/ort/fewer.toml": fewer})
+    result = cli("pins", "check", "ort/fewer", "--offline", "--json")
+    assert result.code == 1
+    assert [problem["message"] for problem in result.json["problems"]] == [
+        "The core of onnxruntime-node-1.26.0.tgz cannot run com.microsoft:Sampling with cuda."
+    ]

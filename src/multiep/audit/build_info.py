@@ -126,6 +126,11 @@ def has_interface(core: Binary, ep: ExecutionProvider) -> bool:
     return (vtable_length(core, name) or 0) >= least
 
 
+def mismatched_operators(core: Binary, ep: ExecutionProvider) -> tuple[str, ...]:
+    """Return the operators that would crash in the EP's provider, unless the core shows that it was compiled for it."""
+    return ep.interface.shaped_operators if ep.interface and not has_text(core, ep.interface.marker) else ()
+
+
 def has_text(core: Binary, text: str) -> bool:
     with core.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return any(data.find(text.encode(), start, start + size) >= 0 for start, size in core.text)

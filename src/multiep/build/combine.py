@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from multiep.audit.build_info import vtable_length
+from multiep.audit.build_info import mismatched_operators, vtable_length
 from multiep.audit.facts import Binary
 from multiep.audit.readers import read_binary
 from multiep.build.command import BuildPlan, Built, Feature, Workbench
@@ -83,17 +83,20 @@ def take_published(
 
 
 def require_same_interface(ours: Binary, theirs: Binary, combination: PublishedProvider) -> None:
-    """Compare the tables through which the provider calls the core. With other ones it would call wrong functions."""
+    """Compare the tables through which the provider calls the core, and the classes that its kernels extend."""
+    refusal = f"The published {combination.ep.title} provider does not fit this core, so nothing was packaged"
+    fix = "Leave out --combine to compile the provider too."
     for name in combination.interface.classes:
         compiled, published = vtable_length(ours, name), vtable_length(theirs, name)
         if compiled is None or published is None:
             console.warn(f"{name} was not found in both cores, so its layout was not compared.")
         elif compiled != published:
-            raise CheckError(
-                f"The published {combination.ep.title} provider does not fit this core, so nothing was packaged: "
-                f"{name} has {compiled} virtual functions here, and {published} in the provider's own core.",
-                "Leave out --combine to compile the provider too.",
-            )
+            counts = f"{name} has {compiled} virtual functions here, and {published} in the provider's own core"
+            raise CheckError(f"{refusal}: {counts}.", fix)
+    if operators := ", ".join(name.partition(":")[2] for name in mismatched_operators(ours, combination.ep)):
+        if not mismatched_operators(theirs, combination.ep):
+            raise CheckError(f"{refusal}: the classes of {operators} lack members that the provider uses.", fix)
+        console.warn(f"Neither core shows how the classes of {operators} were compiled, so they were not compared.")
 
 
 def _core_in(folder: Path, platform: Platform) -> Binary:

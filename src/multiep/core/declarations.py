@@ -268,6 +268,9 @@ class ProviderInterface:
     classes: tuple[str, ...]  # the C++ classes through which the provider calls the core
     # One of them, and a number of virtual functions that it reaches only with those macros.
     grows: tuple[str, int]
+    # Operators, as DOMAIN:NAME, whose kernels extend classes of the core that have more data members with those macros.
+    shaped_operators: tuple[str, ...] = ()
+    marker: str = ""  # text that only a core with those members holds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -145,9 +145,8 @@ class Combination(Table, frozen=True):
     core: str
     providers: str
     caveat: str
-    refused_operators: tuple[
-        str, ...
-    ] = ()  # as DOMAIN:NAME; their classes differ between the two, so the loader refuses them
+    # As DOMAIN:NAME. Their classes differ between the two, so the loader refuses them.
+    refused_operators: tuple[Annotated[str, Meta(pattern=r"^[\w.]+:\w+$")], ...] = ()
 
 
 class BuildPair(Table, frozen=True):

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from multiep.audit.build_info import is_built_with, mismatched_operators
 from multiep.audit.facts import Binary
 from multiep.audit.readers import read_binary
 from multiep.binary.raw import DamagedError
 from multiep.core import console
-from multiep.core.declarations import OS_TITLES
+from multiep.core.declarations import OS_TITLES, ExecutionProvider
 from multiep.core.errors import UsageError
 from multiep.core.files import rename
 from multiep.core.loader_rules import CoreRules, LoaderRules
@@ -85,6 +86,9 @@ def _put_in_front(payload: Payload, plan: Plan) -> Payload:
         console.warn(f"{usual} is made anew for this package. If you had signed it, sign it again.")
     purpose = ", which turns the core's telemetry off" * bool(switch)
     console.step(f"Building the loader for {' and '.join(rule.name for rule in rules.cores)}{purpose}")
+    for provider in (each for each in rules.providers if each.refused_operators):
+        names = ", ".join(name.partition(":")[2] for name in provider.refused_operators)
+        console.warn(f"With {provider.title}, the loader refuses a model that has any of these operators: {names}.")
     for core in cores:
         payload = _renamed(payload, core.path, core_file(payload.platform, core.eps))
     return _installed(with_loader(payload, rules, plan, usual), payload)
@@ -125,13 +129,21 @@ def _rules_of(core: StagedCore, payload: Payload, libraries: dict[str, Binary], 
         shipped_versions=vendor.versions if vendor else {},
         gpus=target.criteria.gpus,
     )
+    refused = {ep.name: _refused_operators(core, libraries[core.path], ep) for ep in eps}
     guarded = tuple(
-        replace(each, refused_operators=pair.refused_operators, refusal_advice=_way_out(payload, each.title))
-        if (pair := core.combination) and pair.refused_operators and each.name == pair.providers
+        replace(each, refused_operators=refused[each.name], refusal_advice=_way_out(payload, each.title))
+        if refused.get(each.name)
         else each
         for each in rules.providers
     )
     return replace(rules, file=core_file(platform, core.eps), providers=guarded)
+
+
+def _refused_operators(core: StagedCore, binary: Binary, ep: ExecutionProvider) -> tuple[str, ...]:
+    """The core is read as well as the pin, since a folder has no pin, and a pin need not state them."""
+    pair = core.combination
+    pinned = pair.refused_operators if pair and pair.providers == ep.name else ()
+    return tuple(sorted({*pinned, *(() if is_built_with(binary, ep) else mismatched_operators(binary, ep))}))
 
 
 def _way_out(payload: Payload, title: str) -> str:

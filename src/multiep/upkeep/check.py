@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from operator import attrgetter
 
-from multiep.core import console
+from multiep.core import console, registry
 from multiep.core.errors import MultiepError, ToolError, UsageError
 from multiep.core.files import sha256_of
-from multiep.core.pins import ComponentPin, Download, GitSource, OrtPin
+from multiep.core.pins import Combination, ComponentPin, Download, GitSource, OrtPin
 from multiep.core.results import Result
 from multiep.core.safe_text import without_password
 from multiep.pins.cache import Cache
@@ -81,6 +81,12 @@ def check_pins(only: str | None, workspace: Workspace) -> PinCheck:
     origins, in_cache = Origins(), cache(partial(_about_cached, kept))
     questions: list[tuple[str, Callable[[], Objection | None]]] = []
     questions += [(label, partial(in_cache, file)) for label, file in files]
+    questions += [
+        (label, partial(_about_pair, pin, pair, kept))
+        for label, pin in pins.items()
+        if isinstance(pin, OrtPin)
+        for pair in pin.combinations
+    ]
     if not offline:
         # Not in the threads: most pins share one repository, and if that is down one wait is enough.
         objections += [(label, _about_source(pin, origins, kept)) for label, pin in pins.items()]
@@ -173,6 +179,29 @@ def _about_cached(kept: Cache, download: Download) -> Objection | None:
         return Objection("unreachable", f"Cannot read {path}: {error.strerror}.")
     message = f"{download.file_name} has {size} bytes, and the pin says {download.size}."
     return None if download.size in (None, size) else Objection("wrong", message, "Correct `size`.")
+
+
+def _about_pair(pin: OrtPin, pair: Combination, kept: Cache) -> Objection | None:
+    """Hold a pair's refused operators against its core. A pair that states none has them found by each `bundle`."""
+    ep = registry.providers().get(pair.providers)
+    shaped = ep.interface.shaped_operators if ep and ep.interface else ()
+    cores = [each for each in pin.published if each.platform == pair.platform and pair.core in each.eps]
+    if not (cores and pair.refused_operators) or set(shaped) <= set(pair.refused_operators):
+        return None
+    from multiep.upkeep.published import read_package
+
+    download = cores[0].download
+    if not kept.path_of(download).is_file():
+        return Objection("unreachable", f"{download.file_name} is not in the cache, so its core was not read.")
+    try:
+        found = [each for each in read_package(download, kept) if each.published.platform == pair.platform]
+    except MultiepError as error:
+        return _wrong(error)
+    left_out = [
+        name for each in found for name in each.mismatched[pair.providers] if name not in pair.refused_operators
+    ]
+    message = f"The core of {download.file_name} cannot run {', '.join(left_out)} with {pair.providers}."
+    return Objection("wrong", message, "Complete `refused-operators`.") if left_out else None
 
 
 def _about_source(pin: Pin, origins: Origins, kept: Cache) -> Objection | None:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from multiep.audit.build_info import is_built_with, library_names
+from multiep.audit.build_info import is_built_with, library_names, mismatched_operators
 from multiep.audit.facts import Binary
 from multiep.audit.readers import read_binary
 from multiep.binary.raw import DamagedError
@@ -42,6 +42,7 @@ class PackageContents:
     release: str | None  # as its core states it
     refusals: frozenset[str]
     runtimes: dict[str, str]  # a kind of pin -> the release that the providers are bound to, such as `13`
+    mismatched: dict[str, tuple[str, ...]]  # an EP -> the operators that its provider cannot run with this core
 
 
 def read_package(download: Download, cache: Cache) -> list[PackageContents]:
@@ -81,8 +82,9 @@ def read_package(download: Download, cache: Cache) -> list[PackageContents]:
                     gpu_code=GpuCode(code.sass, code.ptx, code.ptx_isa) if code else None,
                 )
                 release = next(iter(core.ort.releases), None)
+                mismatched = {name: mismatched_operators(core, ep) for name, ep in registry.providers().items()}
                 found[platform.name] = PackageContents(
-                    published, release, core.ort.refusals, dict(_releases(runtimes, providers))
+                    published, release, core.ort.refusals, dict(_releases(runtimes, providers)), mismatched
                 )
     return list(found.values())
 
@@ -141,6 +143,14 @@ class PinnedPackage(Printed, frozen=True):
         return cls(**values)
 
 
+class PinnedPair(Printed, frozen=True):
+    platform: str
+    core: str
+    providers: str
+    caveat: str
+    refused_operators: Sequence[str]
+
+
 class AddedRelease(Result, frozen=True):
     """The new pin of `pins add --published`. `runtimes` has the vendor releases that its providers ask for."""
 
@@ -150,14 +160,18 @@ class AddedRelease(Result, frozen=True):
     release: str
     uses: Mapping[str, str]
     ships: Mapping[str, str]
-    combinations: Sequence[Combination]
+    combinations: Sequence[PinnedPair]
     packages: Sequence[PinnedPackage]
     runtimes: Mapping[str, str]
     concerns: list[str]
     notes: list[str]
 
     def to_text(self) -> str:
-        pairs = [f"{pair.platform}: {pair.core} with {pair.providers}" for pair in self.combinations]
+        pairs = [
+            f"{pair.platform}: {pair.core} with {pair.providers}"
+            + f"; refuses {', '.join(pair.refused_operators)}" * bool(pair.refused_operators)
+            for pair in self.combinations
+        ]
         sections = {
             "Packages": [_describe(package) for package in self.packages],
             "The providers ask for": [f"{kind} {release}" for kind, release in self.runtimes.items()],
@@ -217,9 +231,8 @@ def add_published(version: str, workspace: Workspace, *, name: str | None, like:
         notes.append(f"The binaries do not state these, so they are those of {like}: {', '.join(copied)}.")
     path = write_pin(name, f"Made by `multiep pins add {version} --published`.", _as_table(pin), workspace)
     pinned = [PinnedPackage.of(package) for package in pin.published]
-    return AddedRelease(
-        name, path, like, version, pin.uses, pin.ships, pin.combinations, pinned, runtimes, concerns, notes
-    )
+    pairs = [PinnedPair(**asdict(pair)) for pair in pin.combinations]
+    return AddedRelease(name, path, like, version, pin.uses, pin.ships, pairs, pinned, runtimes, concerns, notes)
 
 
 def _read_all(
@@ -306,7 +319,7 @@ def _combinations(
         elif commits[0] != commits[1] or "unknown" in commits:
             notes.append(f"{subject}: their commits are {' and '.join(commits)}.")
         else:
-            yield pair
+            yield msgspec.structs.replace(pair, refused_operators=core.mismatched[pair.providers])
 
 
 def _as_table(pin: OrtPin) -> dict[str, Any]:

@@ -177,7 +177,7 @@ static const Api *make_api(void) {
   }
   wrap_roads(api);
   if (*choice->installation.rules->telemetry_switch) wrap_environments(api);
-  /* Whatever else wraps slots does it here, before other threads can see the table. */
+  guard_sessions(api);
   return api;
 }
 

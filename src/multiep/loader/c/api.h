@@ -21,6 +21,7 @@ typedef struct Api {
   const OrtApiBase *base; /* the core's, or NULL if there is no core */
   const Function *core;   /* its own table */
   int version;            /* of its C API */
+  struct Guard *guard;    /* NULL unless a provider has refused operators */
   Function table[TABLE_SLOTS];
 } Api;
 
@@ -39,6 +40,10 @@ OrtStatus *api_error(const char *message);
 void api_release(int slot, void *object);
 /* Returns NULL if a request for this EP may go on to the core. */
 OrtStatus *api_refusal(const char *provider);
+
+/* guard.c */
+/* Wraps every slot that makes a session, if a provider of the core has refused operators. */
+void guard_sessions(Api *api);
 
 /* stand_by.c */
 /* Fills a table in which every call fails with the reason why there is no core. */

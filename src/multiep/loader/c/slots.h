@@ -11,10 +11,14 @@
   SLOT(CreateEnv, 3, 1) \
   SLOT(CreateEnvWithCustomLogger, 4, 1) \
   SLOT(DisableTelemetryEvents, 6, 1) \
+  SLOT(CreateSession, 7, 1) \
+  SLOT(CreateSessionFromArray, 8, 1) \
   SLOT(ReleaseStatus, 93, 1) \
+  SLOT(ReleaseSession, 95, 1) \
   SLOT(CreateEnvWithGlobalThreadPools, 119, 3) \
   SLOT(GetAvailableProviders, 125, 4) \
   SLOT(ReleaseAvailableProviders, 126, 4) \
+  SLOT(AddSessionConfigEntry, 130, 5) \
   SLOT(CreateEnvWithCustomLoggerAndGlobalThreadPools, 151, 6) \
   SLOT(SessionOptionsAppendExecutionProvider_CUDA, 152, 6) \
   SLOT(SessionOptionsAppendExecutionProvider_ROCM, 153, 6) \
@@ -22,6 +26,8 @@
   SLOT(SessionOptionsAppendExecutionProvider_TensorRT, 159, 7) \
   SLOT(SetCurrentGpuDeviceId, 160, 7) \
   SLOT(GetCurrentGpuDeviceId, 161, 7) \
+  SLOT(CreateSessionWithPrepackedWeightsContainer, 168, 8) \
+  SLOT(CreateSessionFromArrayWithPrepackedWeightsContainer, 169, 8) \
   SLOT(SessionOptionsAppendExecutionProvider_TensorRT_V2, 170, 9) \
   SLOT(CreateTensorRTProviderOptions, 171, 9) \
   SLOT(UpdateTensorRTProviderOptions, 172, 9) \
@@ -34,6 +40,7 @@
   SLOT(SessionOptionsAppendExecutionProvider_MIGraphX, 209, 11) \
   SLOT(SessionOptionsAppendExecutionProvider, 216, 12) \
   SLOT(GetTrainingApi, 219, 13) \
+  SLOT(HasSessionConfigEntry, 237, 14) \
   SLOT(SessionOptionsAppendExecutionProvider_Dnnl, 239, 15) \
   SLOT(CreateDnnlProviderOptions, 240, 15) \
   SLOT(GetBuildInfoString, 254, 15) \
@@ -43,12 +50,15 @@
   SLOT(GetModelEditorApi, 291, 22) \
   SLOT(GetCompileApi, 294, 22) \
   SLOT(RegisterExecutionProviderLibrary, 301, 22) \
+  SLOT(GetEpDevices, 303, 22) \
   SLOT(SessionOptionsAppendExecutionProvider_V2, 304, 22) \
   SLOT(SessionOptionsSetEpSelectionPolicy, 305, 22) \
   SLOT(SessionOptionsSetEpSelectionPolicyDelegate, 306, 22) \
+  SLOT(EpDevice_EpName, 312, 22) \
   SLOT(GetEpApi, 317, 22) \
   SLOT(GetInteropApi, 395, 24) \
-  SLOT(CreateEnvWithOptions, 406, 24)
+  SLOT(CreateEnvWithOptions, 406, 24) \
+  SLOT(GetExperimentalFunction, 422, 28)
 
 #define DECLARE_SLOT(name, index, version) SLOT_##name = index, SINCE_##name = version,
 enum { KNOWN_SLOTS(DECLARE_SLOT) };
