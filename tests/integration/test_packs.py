@@ -5,6 +5,7 @@ import json
 import shutil
 import xml.etree.ElementTree as ET
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,16 @@ from selector_rig import index_of
 
 from multiep import api
 from multiep.core.errors import UsageError
+from multiep.core.loader_rules import decode_rules
 from multiep.core.manifest import Source
 from multiep.core.pack_index import Base, InstalledFile
 from multiep.nvidia.packs import interface_features
 from multiep.steps.pack_parts import require_suitable
 
+pytestmark = pytest.mark.network  # for the loader's compiler
 BASE = "onnxruntime-1.26.0-linux-x64-base"
 CORE = "libonnxruntime.so.1"
+BRIDGE = "libonnxruntime_providers_shared.so"
 OUT = Path("my pâcks")
 
 
@@ -46,7 +50,6 @@ def package(cli, stand_ins):
             "--target",
             "linux-x64-cuda",
             "--packs",
-            "--offline",
             "--out",
             OUT,
             "--json",
@@ -92,7 +95,8 @@ def test_a_base_passes_alone_and_its_pack_unpacks_over_it_without_replacing_a_fi
     options = {} if format == "zip" else {"filter": "data"}
     shutil.unpack_archive(base, "app", **options)
     before = snapshot(Path("app"))
-    assert [path.name for path in before if ".so." in path.name or "_providers_" in path.name] == [CORE]
+    libraries = {path.name for path in before if path.name.startswith("libonnxruntime") and path.suffix != ".pc"}
+    assert libraries - {"libonnxruntime.so"} == {CORE, "libonnxruntime_core_cpu.so"}
     assert found("app", target="linux-x64", severities=["error"]) == []
     shutil.unpack_archive(pack, "app", **options)
     assert before.items() <= snapshot(Path("app")).items()
@@ -156,8 +160,10 @@ def test_a_packs_nuget_package_depends_on_its_base_and_has_the_vendor_libraries(
     with base, pack:
         native = [{Path(name).name for name in each.namelist() if "/native/" in name} for each in (base, pack)]
         needs = ET.fromstring(pack.read("My.Ort.Pack.cu12.WithVendor.nuspec")).findall(".//{*}dependency")
-    bridge = "libonnxruntime_providers_shared.so"
-    assert native == [{"libonnxruntime.so"}, {PROVIDER, bridge, "libcublas.so.12", "pack-id.txt"}]
+    assert native == [
+        {"libonnxruntime.so", "libonnxruntime_core_cpu.so"},
+        {"libonnxruntime_core_cuda.so", PROVIDER, BRIDGE, "libcublas.so.12", "pack-id.txt", "pack-rules.txt"},
+    ]
     assert {(each.get("id"), each.get("version")) for each in needs} == {("My.Ort", "[1.26.0]")}
     assert "Give the --package-id" in package("cu13", "--format", "nupkg", code=2).err
 
@@ -173,30 +179,44 @@ def test_a_base_that_fails_alone_gives_no_package(package, stand_ins):
     assert not OUT.exists()
 
 
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        ('const char *release = "1.26.0", *other = "build";', "nothing shows that they have one source"),
-        ('const char *release = "1.27.0";', "it is of ONNX Runtime 1.26.0, and this pack is of 1.27.0"),
-    ],
-)
-def test_a_pack_of_another_core_is_refused_and_nothing_changes(package, stand_ins, text, reason):
-    package("cu12")
-    before = snapshot(OUT)
-    assert reason in package(with_core(stand_ins, text), "--ignore", "mixed-builds", code=2).err
+def test_a_base_has_the_same_bytes_whichever_pack_it_was_made_with(package):
+    def base(*words):
+        shutil.rmtree(OUT, ignore_errors=True)
+        return Path(package(*words).json["packages"][0]).read_bytes()
+
+    assert base("cu12") == base("cu13") == base("cu12", "--gpu", "8.6", "--prune-gpu-code")
+
+
+def test_another_core_or_another_package_id_gives_a_base_its_own_family(package, stand_ins):
+    def family(*words):
+        shutil.rmtree(OUT, ignore_errors=True)
+        package(*words)
+        return index()["base"]["family"]
+
+    other = with_core(stand_ins, 'const char *release = "1.26.0", *other = "build";')
+    assert len({family("cu13"), family(other), family("cu13", "--package-id", "Mine")}) == 3
+
+
+def test_a_pack_of_another_release_or_telemetry_is_refused_and_nothing_changes(package, stand_ins):
+    package("cu12", "--telemetry", "allow")
+    before, newer = snapshot(OUT), with_core(stand_ins, 'const char *release = "1.27.0";')
+    assert "it is of ONNX Runtime 1.26.0, and this pack is of 1.27.0" in package(newer, code=2).err
+    assert "it was made with --telemetry allow" in package("cu13", code=2).err
     assert snapshot(OUT) == before
 
 
-def test_a_pack_from_another_build_of_one_commit_is_checked_with_the_listed_base(package, stand_ins):
+def test_a_pack_from_another_build_brings_its_core_and_is_checked_with_the_listed_base(package, stand_ins):
     def build(number):
-        info = "ORT Build Info: git-branch=main, git-commit-id=8c546c37b4, build type=Release"
         shutil.rmtree("other", ignore_errors=True)
-        return with_core(stand_ins, f'const char *release = "1.26.0", *info = "{info}"; int build = {number};')
+        return with_core(stand_ins, f'const char *release = "1.26.0"; int build = {number};')
 
     package(build(1))
-    base = index()["base"]
-    assert "with the base that the index lists" in package(build(2), "--gpu", "8.6").err
+    base, second = index()["base"], build(2)
+    written = package(second, "--gpu", "8.6").json["packages"][1]
     assert (index()["base"], names()) == (base, ["cu13", "cu13-sm86"])
+    with zipfile.ZipFile(written) as pack:
+        assert pack.read(f"{BASE}/libonnxruntime_core_cuda.so") == (second / CORE).read_bytes()
+        assert decode_rules(pack.read(f"{BASE}/pack-rules.txt").decode()).pack_family == base["family"]
     (OUT / f"{BASE}.zip").write_text("damaged")
     assert "is not the file that the index lists" in package(build(2), code=2).err
     (OUT / f"{BASE}.zip").unlink()
@@ -214,17 +234,24 @@ def test_a_pack_from_another_build_of_one_commit_is_checked_with_the_listed_base
         ({"providers": ("cpu", "dml")}, "it lacks dml"),
     ],
 )
-def test_which_builds_suit_a_base(changes, reason):
+@pytest.mark.parametrize(("family", "shared"), [(None, CORE), ("some", "libonnxruntime_providers_openvino.so")])
+def test_which_builds_suit_a_base_whose_core_or_provider_the_pack_uses(changes, reason, family, shared):
     def base(sha256, flags=("--use_cuda",), **more):
-        files = (InstalledFile(path=CORE, role="library", size=1, sha256=sha256),)
-        fields = {"providers": ("cpu",), "commit": "abcdef0123", "source": None, "requires": (), **more}
+        files = (InstalledFile(path=shared, role="library", size=1, sha256=sha256),)
+        fields = {
+            "providers": ("cpu",),
+            "commit": "abcdef0123",
+            "source": None,
+            "requires": (),
+            "family": family,
+            **more,
+        }
         return Base(name="", target="", installed_size=1, files=files, features=interface_features(flags), **fields)
 
-    if reason is None:
-        return require_suitable(base("a"), base("b", **changes), OUT)
-    with pytest.raises(UsageError, match=reason):
-        require_suitable(base("a"), base("b", **changes), OUT)
-    return None
+    with pytest.raises(UsageError, match=reason) if reason else nullcontext():
+        require_suitable(base("a"), base("b", **changes), [shared] if family else [], OUT)
+    if family and "providers" not in changes:
+        require_suitable(base("a"), base("b", **changes), [], OUT)
 
 
 @pytest.mark.parametrize("command", ["plan", "doctor", "build", "bundle"])

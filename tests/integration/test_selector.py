@@ -1,4 +1,4 @@
-"""The selector chooses packs on stand-in drivers: in C on Linux and under Wine, and in C#."""
+"""The selector chooses packs on stand-in drivers: in C on Linux and under Wine, and in C#. So does the loader."""
 
 import random
 from functools import cache
@@ -14,6 +14,7 @@ from selector_rig import (
     install_driver,
     machine_line,
     pack,
+    write_loader,
     write_selector,
 )
 
@@ -22,7 +23,7 @@ from multiep.pins.store import PinStore
 from multiep.vendor.stack import Question, choose_stack
 
 pytestmark = pytest.mark.network  # for .NET, and for Wine's lasting prefix
-LANGUAGES = ["c-linux", "c-wine", "csharp"]
+LANGUAGES = ["c-linux", "c-wine", "csharp", "loader"]
 # Not SM 35: `stack` answers cu11 and says that its cuDNN does not run there, so a pack does not serve it.
 GPUS = (30, 50, 52, 60, 61, 70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121, 130)
 DRIVERS = "440.33 450.80.01 450.80.02 452.38 452.39 472.12 522.06 525.60.12 525.60.13 528.24 528.33 551.61 566.36"
@@ -34,6 +35,8 @@ def chooser(language, folder, packs):
     write_selector(folder, packs)
     if language == "csharp":
         run = csharp_program(folder, "-langversion:7.3", "-define:MULTIEP_NO_ORT", SOURCES / "choose.cs")
+    elif language == "loader":
+        run = c_program(folder, SOURCES / "choose_core.c", write_loader(folder, packs), windows=False)
     else:
         run = c_program(folder, SOURCES / "choose.c", windows=language == "c-wine")
     return lambda lines: [line.split("|") for line in run(input="".join(f"{each}\n" for each in lines)).splitlines()]
@@ -65,7 +68,7 @@ def stack():
 @pytest.mark.parametrize("tensorrt", [False, True])
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_it_chooses_as_stack_does(tmp_path, grid, stack, language, tensorrt):
-    os = "linux" if language == "c-linux" else "windows"
+    os = "linux" if language in ("c-linux", "loader") else "windows"
     packs = [pack(name, os, ("cuda", "tensorrt")[: 1 + tensorrt]) for name in ("cu11", "cu13", "cu12")]
     choose = chooser(language, tmp_path, packs)
     install_driver(tmp_path, windows=language == "c-wine")
@@ -78,13 +81,14 @@ def test_it_chooses_as_stack_does(tmp_path, grid, stack, language, tensorrt):
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_it_chooses_among_one_stacks_packs_and_says_why_not(tmp_path, language):
     packs = [
-        pack("cu12", "windows", name="all", code=Code(("61", "75", "86", "89"), ("90",), "8.7"), size=9),
+        pack("cu12", "windows", name="all", code=Code(("61", "75", "86", "89"), ("90",), "8.7"), megabytes=9),
         pack("cu12", "windows", name="ampere", code=Code(("86",)), made_for=[86]),
-        pack("cu12", "windows", name="ada", code=Code(("89",)), made_for=[89], size=2),
-        pack("cu12", "windows", name="hopper", code=Code(("90",)), size=10),
+        pack("cu12", "windows", name="ada", code=Code(("89",)), made_for=[89], megabytes=2),
+        pack("cu12", "windows", name="hopper", code=Code(("90",)), megabytes=10),
     ]
     choose = chooser(language, tmp_path, packs)
-    assert "there is no NVIDIA driver" in choose(["anything"])[0][0]
+    gives_reasons = language != "loader"  # it gives them to a request for CUDA
+    assert ("there is no NVIDIA driver" if gives_reasons else "none") in choose(["anything"])[0][0]
     install_driver(tmp_path, windows=language == "c-wine")
     cases = {
         machine_line([86], "551.61"): ("ampere", "ada: the pack ada does not serve a GPU of SM 86"),
@@ -103,7 +107,9 @@ def test_it_chooses_among_one_stacks_packs_and_says_why_not(tmp_path, language):
         machine_line([86], "551.61", error=803): ("none", "the NVIDIA driver fails with CUDA error 803"),
     }
     for (machine, (name, reason)), (*reasons, chosen) in zip(cases.items(), choose(cases), strict=True):
-        assert (chosen, reason in " ".join(reasons)) == (name, True), (machine, reasons)
+        assert (chosen, reason * gives_reasons in " ".join(reasons)) == (name, True), (machine, reasons)
+    if not gives_reasons:
+        return
 
     driver = tmp_path / ("nvcuda.dll" if language == "c-wine" else "libcuda.so.1")
     driver.write_text("damaged")

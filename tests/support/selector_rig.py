@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from helpers import MINGW, ROOT, compile_dll, compile_library, need_linux_x64, ok, write_files
+from msgspec import structs
 from real_packages import dotnet_home
 
 from multiep.core import registry
 from multiep.core.host import detect_host
+from multiep.core.loader_rules import PACK_RULES, CoreRules, LoaderRules, ProviderRules
 from multiep.core.pack_index import Base, InstalledFile, Pack, PackageFile, PackIndex
+from multiep.core.paths import cache_root
 from multiep.core.versions import numbers
+from multiep.loader.compile import build_loader
 from multiep.nvidia import support
 from multiep.nvidia.gpus import coverage
-from multiep.nvidia.packs import PackedProvider, served_gpus, well_known_gpus
-from multiep.nvidia.selector import selector_files
+from multiep.nvidia.packs import PackedProvider, ranked, served_gpus, well_known_gpus
+from multiep.nvidia.selector import driver_branches, selector_files
+from multiep.pins.cache import Cache
 from multiep.pins.store import PinStore
 from multiep.run.runners import runner_for
+from multiep.steps.pack_parts import pack_rules
 
 SOURCES = Path(__file__).with_name("selector")
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror")
@@ -41,19 +47,19 @@ class Code:
         return coverage(gpu, self.sass, self.ptx)
 
 
-def pack(stack, os, providers=("cuda",), *, name=None, code=None, made_for=(), size=1, libraries=(), folders=()):
+def pack(stack, os, providers=("cuda",), *, name=None, code=None, made_for=(), megabytes=1, libraries=(), folders=()):
     pin = PinStore().stack(stack)
     runtimes = {"cuda": ("cuda", "cudnn"), "tensorrt": ("cuda", "cudnn", "tensorrt")}
     packed = {ep: PackedProvider([code or Code()], {kind: pin.uses[kind] for kind in runtimes[ep]}) for ep in providers}
     serves = served_gpus(pin, os, packed, made_for)
-    return Pack(
+    entry = Pack(
         name=name or stack,
         id=f"{name or stack} 0123",
         stack=stack,
         rank=pin.rank,
         providers=tuple(providers),
         downloads=(PackageFile(format="zip", file='Société "??/ %s.zip', size=2**33, sha256="0" * 64),),
-        installed_size=size,
+        installed_size=megabytes << 20,
         requires=(),
         files=tuple(InstalledFile(path=path, role="library", size=1, sha256="") for path in libraries),
         gpus=well_known_gpus(serves),
@@ -62,6 +68,8 @@ def pack(stack, os, providers=("cuda",), *, name=None, code=None, made_for=(), s
         versions={},
         search_paths=tuple(folders),
     )
+    heavy = InstalledFile(path="core", role="library", size=megabytes << 20, sha256="")
+    return structs.replace(entry, serves=ranked(structs.replace(entry, files=(heavy,))).serves)
 
 
 def index_of(packs, base_providers=("cpu",)):
@@ -72,6 +80,20 @@ def index_of(packs, base_providers=("cpu",)):
 
 def write_selector(folder, *contents):
     return write_files(folder, {name: text.decode() for name, text in selector_files(index_of(*contents)).items()})
+
+
+def write_loader(folder, packs):
+    """Builds a loader with those packs side by side. Each core has its pack's name, and the base's is `none`."""
+    base = CoreRules(name="none", file="core")
+    branches = tuple(driver_branches())
+    rules = LoaderRules(ort="1.26.0", platform="linux-x64", cores=(base,), pack_family="a", driver_branches=branches)
+    cuda = ProviderRules(name="cuda", title="CUDA", listed_as="CUDAExecutionProvider")
+    for each in packs:
+        text = pack_rules(rules, CoreRules(name=each.name, file="core", providers=(cuda,)), each).encoded().decode()
+        write_files(folder / "packs" / each.name, {PACK_RULES: text, "core": ""})
+    loader = write_files(folder, {"core": ""}) / "libonnxruntime.so.1"
+    build_loader(rules, registry.platforms()["linux-x64"], loader, PinStore(), Cache(cache_root()))
+    return loader
 
 
 def machine_line(gpus, driver, *, nvml=True, error=0):

@@ -66,6 +66,8 @@ class LoaderRules:
     # A loader that has this takes the packs that have the same, and no others. A pack has its name too.
     pack_family: str = ""
     pack_name: str = ""
+    # What a pack lacks that other programs may need. It then does not serve from the folder that they all search.
+    pack_limit: str = ""
     # What cuDriverGetVersion gives, and the oldest driver that gives it, for machines without NVML. Oldest first.
     driver_branches: tuple[tuple[int, str], ...] = ()
 
@@ -86,6 +88,7 @@ _TEXTS = {
     "probe": "gpu_probe",
     "family": "pack_family",
     "pack": "pack_name",
+    "limit": "pack_limit",
 }
 _PROVIDER_TEXTS = {"advice": "advice", "refusal": "refusal_advice"}
 _PROVIDER_LISTS = {
@@ -111,7 +114,7 @@ def _rows(rules: LoaderRules) -> Iterator[Sequence[object]]:
                 (key, getattr(provider, name)) for key, name in _PROVIDER_TEXTS.items() if getattr(provider, name)
             )
             for gpus in provider.serves:  # a highest of 0 stands for every later GPU
-                flags = (gpus.code, int(gpus.first_choice), int(gpus.made_for))
+                flags = (gpus.code, int(gpus.first_choice), int(gpus.made_for), gpus.rank)
                 yield "gpus", gpus.lowest, gpus.highest or 0, gpus.driver, *flags
 
 
@@ -161,6 +164,7 @@ def _core_with_line(core: CoreRules, key: str, fields: Sequence[str]) -> CoreRul
             code="sass" if fields[3] == "sass" else "ptx",
             first_choice=fields[4] == "1",
             made_for=fields[5] == "1",
+            rank=int(fields[6]),
         )
         changes["serves"] = (*provider.serves, gpus)
     return replace(core, providers=(*core.providers[:-1], replace(provider, **changes)))

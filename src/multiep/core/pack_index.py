@@ -36,11 +36,12 @@ class InstalledFile(Struct, frozen=True, kw_only=True):
     sha256: str
 
 
-class ServedGpus(Struct, frozen=True, kw_only=True):
+class ServedGpus(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     """GPUs from one SM number to another, or to any later one, and the oldest driver on which the pack runs on them.
 
     `code` is `ptx` where the driver must compile at the first start. `first_choice` is false where the stack's
-    TensorRT has dropped these GPUs. `made_for` says that --gpu named them.
+    TensorRT has dropped these GPUs. `made_for` says that --gpu named them. Of packs that serve the same GPUs of a
+    machine, the one with the lowest `rank` for the newest of those is taken.
     """
 
     lowest: Annotated[int, Meta(ge=1)]
@@ -50,6 +51,7 @@ class ServedGpus(Struct, frozen=True, kw_only=True):
     code: Literal["sass", "ptx"]
     first_choice: bool
     made_for: bool
+    rank: int = 0
 
 
 class Listed(Struct, frozen=True, kw_only=True):
@@ -65,13 +67,15 @@ class Listed(Struct, frozen=True, kw_only=True):
 class Base(Listed, frozen=True, kw_only=True):
     """The package for every machine. `folder` holds its files if they were written with `--format none`.
 
-    `commit`, `source` and `features` tell which build its core is, and so which later packs suit it.
+    Its loader takes the packs of its `family`. A base that has none has no loader, and its packs have no core.
+    `commit`, `source` and `features` tell which build its core and its providers are of.
     """
 
     target: str
     commit: str | None
     source: Source | None
     features: tuple[str, ...] | None
+    family: str | None = None
 
 
 class Pack(Listed, frozen=True, kw_only=True):
@@ -103,6 +107,12 @@ class PackIndex(Struct, frozen=True, kw_only=True):
 
     def encoded(self) -> bytes:
         return (json.dumps(without_passwords(msgspec.to_builtins(self)), indent=2) + "\n").encode()
+
+
+def packs_bring_cores(folder: Path) -> bool:
+    """Tell whether the base in that folder has a loader, as a new one will."""
+    index = read_index(folder)
+    return index is None or index.base.family is not None
 
 
 def read_index(folder: Path) -> PackIndex | None:

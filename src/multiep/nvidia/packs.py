@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import groupby
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from multiep.core.declarations import ExecutionProvider, Target
 from multiep.core.manifest import Provenance
-from multiep.core.pack_index import ServedGpus
+from multiep.core.pack_index import Pack, ServedGpus
 from multiep.core.pins import StackPin
 from multiep.core.target import make_target
 from multiep.core.versions import major, numbers
@@ -111,6 +112,27 @@ def _ranges(ways: Mapping[int, ServedGpus | None]) -> Iterator[ServedGpus]:
         gpus = list(alike)
         if way:
             yield replace(way, lowest=gpus[0], highest=None if gpus[-1] == _ALL_GPUS[-1] else gpus[-1])
+
+
+def ranked(pack: Pack) -> Pack:
+    """Give each of a pack's ranges of GPUs its rank. This is the order of choice of the loader and of both selectors.
+
+    A rank depends on no other pack, since the loader compares packs from different runs. It fits a C int.
+    """
+    megabytes = sum(file.size for file in pack.files if file.role == "library") >> 20
+
+    def rank(gpus: ServedGpus) -> int:
+        digits = (  # each with its base, the weightiest first
+            (pack.rank, 1000),
+            (4 - len(pack.providers), 4),
+            (not pack.versions, 2),
+            (gpus.code != "sass", 2),
+            (not gpus.made_for, 2),
+            (megabytes, 1 << 16),
+        )
+        return reduce(lambda number, digit: number * digit[1] + min(max(digit[0], 0), digit[1] - 1), digits, 0)
+
+    return replace(pack, serves=tuple(replace(gpus, rank=rank(gpus)) for gpus in pack.serves))
 
 
 def well_known_gpus(serves: Iterable[ServedGpus]) -> tuple[int, ...]:

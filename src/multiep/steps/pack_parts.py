@@ -1,21 +1,21 @@
-"""Splits a payload into a base and a pack, describes each for the index, and gets back an earlier run's base."""
+"""Describes a base and a pack for the index and the loader, and gets back an earlier run's base."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
 
 from multiep.audit.contents import joined
-from multiep.audit.facts import Binary
 from multiep.audit.inspection import Inspection
-from multiep.audit.suppliers import ep_of, runtime_of
-from multiep.core.declarations import Target
+from multiep.audit.suppliers import ep_of
+from multiep.core.declarations import BRIDGE, Target
 from multiep.core.errors import CheckError, UsageError
 from multiep.core.files import link_or_copy, sha256_of, short_digest
 from multiep.core.layout import MANIFEST
-from multiep.core.manifest import FileEntry, Manifest, ManifestError, Part, Vendor, read_manifest
+from multiep.core.loader_rules import CORE_STEM, PACK_RULES, CoreRules, LoaderRules
+from multiep.core.manifest import FileEntry, Fit, Manifest, ManifestError, Part, read_manifest
 from multiep.core.pack_index import PACK_ID, Base, InstalledFile, Pack, PackIndex, ServedGpus
 from multiep.core.target import make_target, parse_target
 from multiep.core.unpack import unpack
@@ -24,87 +24,16 @@ from multiep.nvidia.packs import (
     PackedProvider,
     interface_features,
     pack_name,
-    packed_providers,
     providers_of_pack,
+    ranked,
     served_gpus,
     stack_for,
     well_known_gpus,
 )
 from multiep.pins.store import STACK, PinStore
 from multiep.pipeline.payload import Payload
-
-
-def split(whole: Payload, target: Target, binaries: Mapping[str, Binary]) -> tuple[Payload, Payload]:
-    """Return the base, which has all that does not serve CUDA, and the rest. `binaries` has the inspected files."""
-    small = base_of(target)
-    patterns = [rule.pattern for rule in target.artifacts if rule.role == "library" and rule not in small.artifacts]
-    kinds = {runtime.pin for runtime in target.runtimes} - {runtime.pin for runtime in small.runtimes}
-
-    def is_packed(entry: FileEntry) -> bool:
-        path = PurePosixPath(entry.path.lower())
-        if entry.role == "license":
-            return path.parent.name in kinds
-        runtime = runtime_of(binaries[entry.path]) if entry.path in binaries else None
-        return runtime.pin in kinds if runtime else any(path.match(pattern.lower()) for pattern in patterns)
-
-    entries = whole.manifest.entries
-    packed = {entry.path for entry in entries if not entry.plugin and is_packed(entry)}
-    others = {entry.path for entry in entries} - packed
-    base = _for_target(_only(whole, others, {runtime.pin for runtime in small.runtimes}), small)
-    return base.described(fit=None, part=Part(kind="base")), _only(whole, packed, kinds).described(plugins=())
-
-
-def _only(payload: Payload, paths: Collection[str], kinds: Collection[str]) -> Payload:
-    vendor = payload.manifest.vendor and _vendor_part(payload.manifest.vendor, paths, kinds)
-    files = tuple(entry for entry in payload.manifest.files if entry.path in paths)
-    return replace(
-        payload.described(files=files, vendor=vendor),
-        sources={path: file for path, file in payload.sources.items() if path in paths},
-        variant="with-vendor" if vendor else "",
-    )
-
-
-def _vendor_part(vendor: Vendor, paths: Collection[str], kinds: Collection[str]) -> Vendor | None:
-    files = tuple(entry for entry in vendor.files if entry.path in paths)
-    modified = tuple(file for file in vendor.modified if file.path in paths)
-    if not files and not modified:
-        return None
-    return structs.replace(
-        vendor,
-        versions={kind: version for kind, version in vendor.versions.items() if kind in kinds},
-        search_paths=tuple(name for name in vendor.search_paths if any(p.startswith(f"{name}/") for p in paths)),
-        files=files,
-        modified=modified,
-    )
-
-
-def _for_target(payload: Payload, target: Target) -> Payload:
-    described = payload.described(target=target.name, providers=tuple(ep.name for ep in target.providers))
-    return replace(described, target=target)
-
-
-def on_base(pack: Payload, base: Payload) -> Payload:
-    """Return the pack as one for that base, whose EPs may be others than those that it was staged with."""
-    assert pack.target
-    assert base.target
-    own = set(pack.target.eps) - set(base_of(pack.target).eps)
-    return replace(_for_target(pack, make_target(pack.platform, {*own, *base.target.eps})), base=base)
-
-
-def laid_out(base: Payload, pack: Payload | None, folder: Path) -> Payload:
-    """Put a base into a folder as a user will have it, alone or with a pack, and return that folder's payload."""
-    for path, file in {**base.sources, **(pack.sources if pack else {})}.items():
-        link_or_copy(file, folder / path)
-    if pack is None:
-        return replace(base, folder=folder)
-    assert pack.target
-    vendors = [vendor for vendor in (pack.manifest.vendor, base.manifest.vendor) if vendor]
-    searched = tuple(name for vendor in vendors for name in vendor.search_paths)
-    both = _for_target(base, pack.target).described(
-        files=(*base.manifest.files, *pack.manifest.files),
-        vendor=structs.replace(vendors[0], search_paths=searched) if vendors else None,
-    )
-    return replace(both, folder=folder)
+from multiep.pipeline.plan import Plan
+from multiep.steps.pack_split import packed_core
 
 
 def identity(name: str, pack: Payload) -> str:
@@ -125,8 +54,33 @@ def completed(pack: Payload, name: str, text: str, texts_of: Payload, folder: Pa
     return pack.with_files(entries, folder).described(part=Part(kind="pack", name=name))
 
 
-def base_of(target: Target) -> Target:
-    return make_target(target.platform, set(target.eps) - {ep.name for ep in packed_providers(target)})
+def with_rules(pack: Payload, entry: Pack, family: str, plan: Plan, folder: Path) -> Payload:
+    """Add the rules by which a loader of that family judges the pack and ranks it among others."""
+    assert pack.loader
+    limit = "" if plan.request.packaging.id else _left_out(pack)  # an id gives a program a family of its own
+    rules = pack_rules(replace(pack.loader, pack_family=family, pack_limit=limit), packed_core(pack), entry)
+    (folder / PACK_RULES).write_bytes(rules.encoded())
+    return pack.with_files([FileEntry.of(PACK_RULES, folder / PACK_RULES, "data", "MIT")], folder)
+
+
+def _left_out(pack: Payload) -> str:
+    """Name what was taken out of a pack because one program's models do not need it."""
+    assert pack.base
+    fit = pack.manifest.fit or Fit()
+    names = [choice.library for choice in fit.left_out]
+    names += ["builder resources"] * ("no-builder-resources" in fit.vendor_qualifiers)
+    names += ["some operators"] * (pack.manifest.kernels not in (None, pack.base.manifest.kernels))
+    return " and ".join(names)
+
+
+def pack_rules(whole: LoaderRules, core: CoreRules, entry: Pack) -> LoaderRules:
+    """Give a core the GPUs and the ranks that the index has. Its first provider is CUDA, which the others run with."""
+    first, *others = core.providers
+    providers = [replace(first, serves=entry.serves)] + [
+        replace(each, serves=tuple(gpus for gpus in entry.serves if each.name in gpus.providers) or each.serves)
+        for each in others
+    ]
+    return replace(whole, cores=(replace(core, providers=tuple(providers)),), pack_name=entry.name, driver_branches=())
 
 
 def unsuited(folder: Path, reason: str) -> UsageError:
@@ -142,18 +96,21 @@ def installed_files(payload: Payload) -> tuple[InstalledFile, ...]:
     return tuple(InstalledFile(path=e.path, role=e.role, size=e.size, sha256=e.sha256) for e in entries)
 
 
-def describe_base(base: Payload, inspection: Inspection) -> Base:
-    manifest = base.manifest
+def describe_base(base: Payload, whole: Payload) -> Base:
+    manifest, hashes = base.manifest, {entry.sha256 for entry in base.manifest.files}
+    files = {core.file for core in whole.loader.cores} if whole.loader else {whole.core_path}
+    cores = (whole.inspected.files[e.path] for e in whole.manifest.files if e.path in files and e.sha256 in hashes)
     return Base(
         name=base.name,
         target=str(manifest.target),
         providers=manifest.providers,
         installed_size=sum(entry.size for entry in manifest.entries),
-        requires=tuple(requirement.describe() for requirement in inspection.requires),
+        requires=tuple(requirement.describe() for requirement in base.inspected.requires),
         files=installed_files(base),
-        commit=next((binary.ort.commit for binary in inspection.files.values() if binary.is_core), None),
+        commit=next(cores).ort.commit,
         source=manifest.source,
         features=interface_features(manifest.flags),
+        family=base.loader.pack_family if base.loader else None,
     )
 
 
@@ -161,12 +118,17 @@ def libraries_of(base: Base) -> dict[str, str]:
     return {file.path: file.sha256 for file in base.files if file.role == "library"}
 
 
-def require_suitable(listed: Base, ours: Base, folder: Path) -> None:
-    """Refuse a pack whose own core is not of the listed one's build. A core and a provider share C++ classes."""
-    theirs, own = libraries_of(listed), libraries_of(ours)
+def require_suitable(listed: Base, ours: Base, packed: Collection[str], folder: Path) -> None:
+    """Refuse a pack that needs more of a base than the listed one has. `packed` has the paths of the pack's files.
+
+    A core and a provider share C++ classes. So the builds must match where the pack's core gets a provider of the base,
+    and where the base has no loader, since its core then gets the pack's providers.
+    """
+    theirs = libraries_of(listed)
+    own = {path: sha256 for path, sha256 in libraries_of(ours).items() if CORE_STEM not in path and BRIDGE not in path}
     if lacking := [*sorted(set(ours.providers) - set(listed.providers)), *sorted(set(own) - set(theirs))]:
         raise unsuited(folder, f"it lacks {', '.join(lacking)}, which this run's base has")
-    if own.items() <= theirs.items():
+    if all(theirs[path] == sha256 for path, sha256 in own.items() if path in packed or not listed.family):
         return
     if any(base.source and base.source.dirty for base in (listed, ours)):
         raise unsuited(folder, "its core differs from this run's, and one is from a source tree with changes")
@@ -271,7 +233,8 @@ def choose_name(pack: Payload, reach: Reach, gpus: Sequence[int], suffix: str, i
     """Return a name under which the pack replaces only one for the same users. `suffix` is what the index will add."""
     # The stack and the GPUs are the pack's name already.
     words = [word for word in pack.manifest.qualifiers if not re.match(r"(pruned-|builder-)?sm\d|cu\d", word)]
-    taken = {each.name: each.serves for each in (index.packs if index else ())}
+    packs = index.packs if index else ()
+    taken = {each.name: tuple(structs.replace(gpus, rank=0) for gpus in each.serves) for each in packs}
     usual = pack_name(reach.stack, reach.providers, gpus)
     other = pack_name(reach.stack, reach.providers, reach.architectures)
     exact = f"{other if not gpus else usual}-{short_digest(reach.serves)[:6]}"
@@ -280,7 +243,7 @@ def choose_name(pack: Payload, reach: Reach, gpus: Sequence[int], suffix: str, i
 
 
 def describe_pack(pack: Payload, name: str, identity: str, reach: Reach, inspection: Inspection) -> Pack:
-    return Pack(
+    entry = Pack(
         name=name,
         id=identity,
         stack=reach.stack,
@@ -295,3 +258,4 @@ def describe_pack(pack: Payload, name: str, identity: str, reach: Reach, inspect
         requires=tuple(requirement.describe() for requirement in inspection.requires),
         files=installed_files(pack),
     )
+    return ranked(entry)

@@ -12,28 +12,26 @@ from multiep.core.declarations import Target
 from multiep.core.errors import UsageError
 from multiep.core.manifest import GENERATOR
 from multiep.core.options import check_id, pack_id
-from multiep.core.pack_index import INDEX, Base, Listed, Pack, PackageFile, PackIndex, read_index
-from multiep.nvidia.packs import pack_name, packed_providers
+from multiep.core.pack_index import INDEX, Base, Listed, Pack, PackageFile, PackIndex, packs_bring_cores, read_index
+from multiep.nvidia.packs import pack_name, packed_providers, ranked
 from multiep.nvidia.selector import selector_files
 from multiep.pipeline.packages_folder import check_output_folder
 from multiep.pipeline.payload import FOLDER, SBOM, Artifact, Payload, fullest
 from multiep.pipeline.plan import Payloads, Plan, Step
 from multiep.steps.pack_parts import (
-    base_of,
     choose_name,
     completed,
     describe_base,
     describe_pack,
     identity,
-    laid_out,
     libraries_of,
-    on_base,
     reach_of,
     require_suitable,
-    split,
     stored_base,
     unsuited,
+    with_rules,
 )
+from multiep.steps.pack_split import base_of, laid_out, on_base, split
 from multiep.steps.verify import inspected, smoke_tested
 
 _Entry = TypeVar("_Entry", bound=Listed)
@@ -82,21 +80,28 @@ def _split(payloads: Payloads, plan: Plan) -> Payloads:
     (whole,), earlier = fullest(payloads), read_index(plan.folder)
     assert whole.target
     criteria = plan.target_of(whole).criteria
-    own_base, pack = split(whole, whole.target, whole.inspected.files)
-    reach = reach_of(pack, whole.target, whole.inspected, criteria.gpus, plan.pins)
     if earlier:
         require_same_release(earlier, whole.target, whole.version, plan.folder)
-    base, listed, is_own = _choose_base(own_base, earlier, plan)
-    pack, checked = on_base(pack, base), whole
-    if not is_own:
-        console.step("Checking the pack with the base that the index lists")
-        both = laid_out(base, pack, whole.scratch / "both")
-        checked = smoke_tested(inspected(both, replace(criteria, one_build=False)), plan)
-        pack = pack.described(requires=checked.manifest.requires, verified=checked.manifest.verified)
+    if not (with_cores := packs_bring_cores(plan.folder)):
+        console.warn(
+            f"the base in {plan.folder} has no loader, so this pack has no core, and serves only in the base's folder "
+            "and through the selector. For a base with a loader, choose another --out."
+        )
+    own_base, pack = split(whole, plan, with_cores=with_cores)
+    reach = reach_of(pack, whole.target, whole.inspected, criteria.gpus, plan.pins)
+    base, listed = _choose_base(own_base, pack, whole, earlier, plan)
+    pack, added = on_base(pack, base), whole.scratch / "added"
     suffix = f"-{pack.variant}" if pack.variant else ""
     name = choose_name(pack, reach, criteria.gpus, suffix, earlier)
     text = identity(name + suffix, pack)
-    pack = completed(pack, name, text, own_base, whole.scratch / "added")
+    pack = completed(pack, name, text, own_base, added)
+    if listed.family:
+        entry = describe_pack(pack, name + suffix, text, reach, whole.inspected)
+        pack = with_rules(pack, entry, listed.family, plan, added)
+    console.step("Checking the pack with the base")
+    both = laid_out(base, pack, whole.scratch / "both")
+    checked = smoke_tested(inspected(both, replace(criteria, one_build=False)), plan)
+    pack = pack.described(requires=checked.manifest.requires, verified=checked.manifest.verified)
     _current(listed, plan.folder)
     return [
         replace(base, listing=listed, published=tuple(_still_there(base, listed, plan))),
@@ -104,24 +109,30 @@ def _split(payloads: Payloads, plan: Plan) -> Payloads:
     ]
 
 
-def _choose_base(own: Payload, earlier: PackIndex | None, plan: Plan) -> tuple[Payload, Base, bool]:
-    """Return the base and its entry in the index, and whether the pack has already been checked with those files."""
-    ours, folder = describe_base(own, own.inspected), plan.folder
+def _choose_base(
+    own: Payload, pack: Payload, whole: Payload, earlier: PackIndex | None, plan: Plan
+) -> tuple[Payload, Base]:
+    """Return the base, which is the folder's if that has one, and its entry in the index."""
+    ours, folder = describe_base(own, whole), plan.folder
     if earlier:
-        require_suitable(earlier.base, ours, folder)
-        is_same = libraries_of(ours) == libraries_of(earlier.base)
+        require_suitable(earlier.base, ours, pack.sources, folder)
         if stored := stored_base(earlier, folder, own.scratch / "stored"):
-            if not is_same:
-                console.warn("this run's base is not the one that the index lists. That one stays.")
+            theirs, wanted = stored.manifest.loader, own.manifest.loader
+            if theirs and wanted and theirs.telemetry != wanted.telemetry:
+                raise unsuited(
+                    folder, f"it was made with --telemetry {theirs.telemetry}, which holds for its packs too"
+                )
+            if not (is_same := libraries_of(ours) == libraries_of(earlier.base)):
+                console.step("note: this run's base is not the one that the index lists. That one stays.")
             symbols = own.symbol_folder if is_same else None
-            return replace(stored, symbol_folder=symbols, planned_as=own.planned_as), earlier.base, is_same
+            return replace(stored, symbol_folder=symbols, planned_as=own.planned_as), earlier.base
         if (ours.name, ours.files) != (earlier.base.name, earlier.base.files):
             fix = "Put one of the base's packages back there, so that the pack can be checked with it."
             raise UsageError(f"The base that {folder / INDEX} lists is gone or changed, and this run's differs.", fix)
     console.step("Checking the base alone")
     criteria = replace(plan.target_of(own).criteria, gpus=())
     alone = smoke_tested(inspected(laid_out(own, None, own.scratch / "alone"), criteria), plan)
-    return alone, earlier.base if earlier else describe_base(own, alone.inspected), True
+    return alone, earlier.base if earlier else describe_base(alone, whole)
 
 
 def _index(payloads: Payloads, new: Sequence[Artifact], plan: Plan) -> dict[str, bytes]:
@@ -141,7 +152,7 @@ def _index(payloads: Payloads, new: Sequence[Artifact], plan: Plan) -> dict[str,
         platform=base.platform.name,
         ort=str(base.version),
         base=_with_files(current.base if current else listed, base, new),
-        packs=tuple(packs.values()),
+        packs=tuple(map(ranked, packs.values())),  # a stored index may have no ranks
     )
     return {INDEX: index.encoded(), **selector_files(index)}
 

@@ -1,9 +1,11 @@
 """Adds the payloads of the packages of `--symbols`."""
 
+import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from multiep.core import console
+from multiep.core.loader_rules import CORE_STEM
 from multiep.core.manifest import FileEntry
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Payloads, Plan, Step
@@ -38,7 +40,8 @@ def _symbols_of(payload: Payload) -> Payload | None:
 
 
 def _stem(path: str) -> str:
-    return PurePosixPath(path).name.lower().partition(".")[0]
+    """Return the name that a library shares with its debug file. A core was built under the usual one."""
+    return re.sub(rf"{CORE_STEM}\w+", "onnxruntime", PurePosixPath(path).name.lower().partition(".")[0])
 
 
 STEP = Step(is_wanted=lambda request: request.packaging.symbols, run=_add_symbols)

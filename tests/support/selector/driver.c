@@ -13,7 +13,7 @@ int cuInit(unsigned flags) {
   fclose(file);
   return error;
 }
-int cuDriverGetVersion(int *version) { return *version = toolkit, 0; }
+int cuDriverGetVersion(int *version) { return cuInit(0), *version = toolkit, 0; } /* it needs no cuInit first */
 int cuDeviceGetCount(int *found) { return *found = count, 0; }
 int cuDeviceGet(int *device, int id) { return *device = id + 100, 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {

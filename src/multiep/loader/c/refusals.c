@@ -62,7 +62,8 @@ static const char *why_not_installed(const Choice *choice, const KnownProvider *
   const Installation *installation = &choice->installation;
   if (*installation->rules->pack_family) {
     List sentences = {0};
-    list_add(&sentences, text_format("no pack that has it is installed. Unpack one into a folder of its own in %s.",
+    list_add(&sentences, text_format("no pack that has it is installed. Unpack one into a folder of its own in %s, and "
+                                     "start the program again.",
                                      path_join(installation->folder, "packs")));
     list_extend(&sentences, installation->foreign_packs);
     return text_joined(sentences, " ");

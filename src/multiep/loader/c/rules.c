@@ -22,6 +22,7 @@ static const char **text_of_rules(Rules *rules, const Line *line) {
   if (is(line, "telemetry")) return &rules->telemetry_switch;
   if (is(line, "probe")) return &rules->gpu_probe;
   if (is(line, "family")) return &rules->pack_family;
+  if (is(line, "limit")) return &rules->pack_limit;
   return is(line, "pack") ? &rules->pack_name : NULL;
 }
 
@@ -46,7 +47,7 @@ static bool read_core(Rules *rules, Line *line) {
   line->core = system_allocate(sizeof *line->core);
   *line->core = (CoreRules){.name = field(line, 1), .file = field(line, 2), .rank = text_number(field(line, 3))};
   list_add(&rules->cores, line->core);
-  return *field(line, 3);
+  return *field(line, 2);
 }
 
 static bool read_provider(Line *line) {
@@ -64,10 +65,11 @@ static bool read_gpus(ProviderRules *provider, const Line *line) {
       .highest = text_number(field(line, 2)),
       .driver = field(line, 3),
       .first_choice = text_equal(field(line, 5), "1"),
+      .rank = text_number(field(line, 7)),
       .fit = 2 * text_equal(field(line, 4), "sass") + text_equal(field(line, 6), "1"),
   };
   list_add(&provider->serves, range);
-  return *field(line, 6);
+  return *field(line, 7);
 }
 
 /* Returns false for a line that is cut short or out of place. */
@@ -103,7 +105,7 @@ Rules *rules_parse(const char *text) {
   /* In two pieces, since `inspect` finds the built-in rules by their whole first line. */
   if (!text_equal(field(&line, 0), "multiep-loader-rules") || !text_equal(field(&line, 1), "1")) return NULL;
   Rules *rules = system_allocate(sizeof *rules);
-  *rules = (Rules){.ort = "", .platform = "", .telemetry_switch = "", .gpu_probe = "", .pack_family = "", .pack_name = ""};
+  *rules = (Rules){.ort = "", .platform = "", .telemetry_switch = "", .gpu_probe = "", .pack_family = "", .pack_name = "", .pack_limit = ""};
   FOR_EACH(const char, written, lines) {
     line.fields = text_split(written, "\t");
     line.key = field(&line, 0);

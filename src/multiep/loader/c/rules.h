@@ -10,7 +10,7 @@ typedef struct GpuRange {
   int lowest, highest; /* a highest of 0 stands for every later GPU */
   const char *driver;
   bool first_choice;
-  int fit; /* 2 for ready-made code and 0 for PTX, plus 1 if it was made for these GPUs */
+  int rank, fit;
 } GpuRange;
 
 typedef struct DriverBranch {
@@ -32,7 +32,7 @@ typedef struct CoreRules {
 } CoreRules;
 
 typedef struct Rules {
-  const char *ort, *platform, *telemetry_switch, *gpu_probe, *pack_family, *pack_name;
+  const char *ort, *platform, *telemetry_switch, *gpu_probe, *pack_family, *pack_name, *pack_limit;
   List driver_branches; /* of DriverBranch */
   List cores;           /* of CoreRules */
 } Rules;

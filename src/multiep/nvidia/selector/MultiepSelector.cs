@@ -3,7 +3,8 @@
 //
 // multiep writes this file anew whenever it adds a pack to pack-index.json, so do not edit it. It is under the MIT
 // licence. It is C# 7.3, for .NET and for .NET Framework 4.6.2 or later. An installer that does not reference ONNX
-// Runtime defines MULTIEP_NO_ORT. Call it from one thread at a time, since on Windows it changes the process's PATH.
+// Runtime defines MULTIEP_NO_ORT. Call it from one thread at a time, since on Windows it may change the process's PATH.
+#pragma warning disable 649 // an index may list no downloads
 using System;
 using System.Collections.Generic;
 using System.IO;
@@ -12,6 +13,7 @@ using System.Runtime.InteropServices;
 using System.Text;
 #if !MULTIEP_NO_ORT
 using System.Diagnostics;
+using System.Reflection;
 using Microsoft.ML.OnnxRuntime;
 #endif
 
@@ -45,8 +47,8 @@ namespace Multiep
         public Provider Providers;
         /// <summary>False where the stack's TensorRT has dropped these GPUs.</summary>
         public bool FirstChoice;
-        /// <summary>2 for ready-made code and 0 for PTX, plus 1 if the pack was made for these GPUs.</summary>
-        public int Fit;
+        /// <summary>Of packs that serve the same GPUs of a machine, the one with the lowest is taken.</summary>
+        public int Rank;
     }
 
     internal sealed class Pack
@@ -54,7 +56,6 @@ namespace Multiep
         public string Name, Stack;
         /// <summary>The text of its pack-id.txt.</summary>
         public string Id;
-        public int Rank;
         public Provider Providers;
         public Download[] Downloads;
         public GpuRange[] Serves;
@@ -112,16 +113,15 @@ namespace Multiep
                 if (id < 0) skipped?.Invoke(pack.Name, why);
                 else serving.Add(new KeyValuePair<Pack, GpuRange>(pack, Range(pack, machine.Gpus[id], machine.Driver, out _)));
             }
-            // Among equals the first wins, which is the smallest.
+            // Among equals the first wins, by name.
             return serving
                 .OrderByDescending(each => Served(each.Key, machine, true))
                 .ThenByDescending(each => Served(each.Key, machine, false))
-                .ThenBy(each => each.Key.Rank)
-                .ThenByDescending(each => each.Value.Fit)
+                .ThenBy(each => each.Value.Rank)
                 .FirstOrDefault().Key;
         }
 
-        /// <summary>Returns the pack that lies whole in the core's folder, or null and the reason.</summary>
+        /// <summary>Returns the pack that lies whole in that folder, or null and the reason.</summary>
         public static Pack InstalledPack(string folder, out string why)
         {
             string id;
@@ -159,20 +159,42 @@ namespace Multiep
         }
 
 #if !MULTIEP_NO_ORT
-        /// <summary>Loads the core and returns its folder, where a pack belongs.</summary>
+        /// <summary>Returns the base's folder, where a pack belongs. One that is installed before ONNX Runtime's first use is taken.</summary>
         public static string CoreFolder()
         {
-            OrtEnv.Instance();
+            var library = BaseLibrary();
+            return library == null ? AppContext.BaseDirectory : Path.GetDirectoryName(library);
+        }
+
+        // The library is loaded and not called, since a loader chooses its core at the first call.
+        private static string BaseLibrary()
+        {
+            var name = IsWindows ? "onnxruntime.dll" : "libonnxruntime.so";
+            try
+            {
+                if (Loaded(name) == null)
+                    Marshal.Prelink(typeof(Selector).GetMethod(nameof(OrtGetApiBase), BindingFlags.NonPublic | BindingFlags.Static));
+            }
+            catch (DllNotFoundException) { } // the program has its own way to find it
+            if (Loaded(name) == null) OrtEnv.Instance();
+            return Loaded(name);
+        }
+
+        // Returns the path of a loaded library whose name starts so. Windows 11 has a core of its own, which is no base.
+        private static string Loaded(string name)
+        {
             using (var process = Process.GetCurrentProcess())
             {
-                var name = IsWindows ? "onnxruntime.dll" : "libonnxruntime.so";
                 return process.Modules.Cast<ProcessModule>()
                     .Where(module => module.ModuleName.StartsWith(name, StringComparison.OrdinalIgnoreCase))
-                    .Select(module => Path.GetDirectoryName(module.FileName))
-                    .OrderBy(folder => folder.Equals(Environment.SystemDirectory, StringComparison.OrdinalIgnoreCase))
-                    .FirstOrDefault() ?? AppContext.BaseDirectory; // Windows 11 has a core of its own, so that comes last
+                    .Select(module => module.FileName)
+                    .FirstOrDefault(file => !Path.GetDirectoryName(file).Equals(Environment.SystemDirectory, StringComparison.OrdinalIgnoreCase));
             }
         }
+
+        [DllImport("onnxruntime")]
+        [DefaultDllImportSearchPaths(DllImportSearchPath.AssemblyDirectory | DllImportSearchPath.ApplicationDirectory)]
+        private static extern IntPtr OrtGetApiBase();
 
         /// <summary>Creates a session on the first of TensorRT, CUDA, DirectML and the CPU that works.</summary>
         /// <param name="open">Makes the session from options that have the provider, to which it may add its own.</param>
@@ -219,7 +241,6 @@ namespace Multiep
         private static bool IsRefusal(Exception error) =>
             error is OnnxRuntimeException || error is EntryPointNotFoundException || error is NotSupportedException;
 
-        // Only the provider-options calls serve every core: one from `--combine` lacks the older ones.
         private static void Add(
             SessionOptions options, Provider provider, int device,
             IDictionary<string, string> tensorRTOptions, IDictionary<string, string> cudaOptions)
@@ -255,16 +276,26 @@ namespace Multiep
             return options;
         }
 
-        // Returns the reason against an NVIDIA provider, or null. Nothing of the pack is loaded before this passes: some
-        // releases' providers end the process when they load with no driver.
+        // Returns the reason against an NVIDIA provider, or null. A loader has judged the pack already. Without one, nothing
+        // of it is loaded before this passes: some releases' providers end the process when they load with no driver.
         private static string PrepareNvidia(Provider provider, out int device)
         {
+            OrtEnv.Instance();
+            var library = BaseLibrary();
+            var loader = library == null ? null : Find<WhyNot>(Open(library), "MultiepWhyNot");
+            var refusal = Utf8(loader?.Invoke(provider == Provider.CUDA ? "cuda" : "tensorrt") ?? IntPtr.Zero);
             var machine = AskDriver();
             device = -1;
-            if (machine.Gpus.Length == 0) return machine.WhyNone;
-            var folder = CoreFolder();
-            var pack = InstalledPack(folder, out var cause);
+            if (machine.Gpus.Length == 0 && (refusal != null || loader == null)) return machine.WhyNone;
+            var core = Loaded(IsWindows ? "onnxruntime_core_" : "libonnxruntime_core_");
+            string folder = core == null ? CoreFolder() : Path.GetDirectoryName(core), cause = refusal;
+            var pack = refusal == null ? InstalledPack(folder, out cause) : null;
             if (pack != null) device = Device(pack, machine, out cause);
+            if (device < 0 && loader != null && refusal == null) // a pack that came after this file
+            {
+                device = Math.Max(0, Array.IndexOf(machine.Gpus, machine.Gpus.DefaultIfEmpty().Max()));
+                return null;
+            }
             if (device < 0)
             {
                 var wanted = WantedPack(machine);
@@ -273,8 +304,16 @@ namespace Multiep
             if (!pack.Providers.HasFlag(provider)) return $"the pack {pack.Name} has no {provider}";
             if (!Range(pack, machine.Gpus[device], machine.Driver, out _).Providers.HasFlag(provider))
                 return $"{provider} in the pack {pack.Name} does not serve a GPU of SM {machine.Gpus[device]}";
-            AddToSearchPath(pack, folder);
+            if (loader == null) AddToSearchPath(pack, folder);
             return null;
+        }
+
+        private static string Utf8(IntPtr text)
+        {
+            if (text == IntPtr.Zero) return null;
+            var bytes = new List<byte>();
+            for (byte each; (each = Marshal.ReadByte(text, bytes.Count)) != 0;) bytes.Add(each);
+            return Encoding.UTF8.GetString(bytes.ToArray());
         }
 
         private static string PrepareDirectML()
@@ -377,6 +416,8 @@ namespace Multiep
         private delegate int GetAttribute(out int value, int attribute, int device);
         [UnmanagedFunctionPointer(CallingConvention.Cdecl)]
         private delegate int GetText([Out] byte[] text, int size);
+        [UnmanagedFunctionPointer(CallingConvention.Cdecl)]
+        private delegate IntPtr WhyNot(string provider);
 
         [DllImport("kernel32", CharSet = CharSet.Unicode)]
         private static extern IntPtr LoadLibraryExW(string name, IntPtr file, int flags);

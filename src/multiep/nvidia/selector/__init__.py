@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from multiep.core.pack_index import Pack, PackageFile, PackIndex, ServedGpus
+from multiep.core.pack_index import Pack, PackageFile, PackIndex
 from multiep.core.versions import numbers
 from multiep.nvidia import support
 from multiep.nvidia.gpus import parse_driver
@@ -27,15 +27,9 @@ def selector_files(index: PackIndex) -> dict[str, bytes]:
     }
 
 
-def _ranked(packs: Sequence[Pack]) -> list[tuple[int, Pack]]:
-    """Order packs by their stack, then by more EPs, then by having the vendors' libraries. Equals go by size."""
-
-    def standing(pack: Pack) -> tuple[int, int, bool]:
-        return pack.rank, -len(pack.providers), not pack.versions
-
-    standings = sorted(set(map(standing, packs)))
-    ordered = sorted(packs, key=lambda pack: (standing(pack), pack.installed_size))
-    return [(standings.index(standing(pack)), pack) for pack in ordered]
+def _in_order(index: PackIndex) -> list[Pack]:
+    """Of packs with equal ranks the first is taken, and that must not depend on the order of the runs."""
+    return sorted(index.packs, key=lambda pack: pack.name)
 
 
 def driver_branches() -> list[tuple[int, str]]:
@@ -45,10 +39,6 @@ def driver_branches() -> list[tuple[int, str]]:
 
 def _bits(providers: Iterable[str]) -> int:
     return sum(_PROVIDER_BITS.get(name, 0) for name in set(providers))
-
-
-def _fit(gpus: ServedGpus) -> int:
-    return 2 * (gpus.code == "sass") + gpus.made_for
 
 
 def _libraries(pack: Pack) -> list[str]:
@@ -74,11 +64,11 @@ def _c_data(index: PackIndex) -> Iterator[str]:
     yield f"#define MULTIEP_ORT_VERSION {_c_text(index.ort)}"
     yield f"enum {{ multiep_base_providers = {_bits(index.base.providers)} }};"
     rows = []
-    for number, (rank, pack) in enumerate(_ranked(index.packs)):
+    for number, pack in enumerate(_in_order(index)):
         lists = [f"multiep__{kind}_{number}" for kind in ("downloads", "serves", "libraries", "search_paths")]
         ranges = (
             f"{{{each.lowest}, {each.highest or _ANY_LATER_GPU}, {_c_text(each.driver)}, {_bits(each.providers)}, "
-            f"{each.first_choice:d}, {_fit(each)}}}"
+            f"{each.first_choice:d}, {each.rank}}}"
             for each in pack.serves
         )
         yield from _c_downloads(lists[0], pack.downloads)
@@ -86,8 +76,8 @@ def _c_data(index: PackIndex) -> Iterator[str]:
         yield from _c_array(f"char *const {lists[2]}", map(_c_text, _libraries(pack)), "NULL")
         yield from _c_array(f"char *const {lists[3]}", map(_c_text, pack.search_paths), "NULL")
         texts = ", ".join(map(_c_text, (pack.name, pack.stack, pack.id)))
-        rows.append(f"{{{texts}, {rank}, {_bits(pack.providers)},\n   {', '.join(lists)}}}")
-    yield from _c_array("multiep_pack multiep_packs", rows, "{NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL}")
+        rows.append(f"{{{texts}, {_bits(pack.providers)},\n   {', '.join(lists)}}}")
+    yield from _c_array("multiep_pack multiep_packs", rows, "{NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL}")
     *branches, last = (f"{{{toolkit}, {_c_text(driver)}}}" for toolkit, driver in driver_branches())
     yield from _c_array("struct multiep__branch { int toolkit; const char *driver; } multiep__branches", branches, last)
 
@@ -97,7 +87,7 @@ def _csharp_data(index: PackIndex) -> Iterator[str]:
     yield f"public const string Platform = {text(index.platform)}, OrtVersion = {text(index.ort)};"
     yield f"public static readonly Provider BaseProviders = (Provider){_bits(index.base.providers)};"
     yield from ("public static readonly Pack[] Packs =", "{")
-    for rank, pack in _ranked(index.packs):
+    for pack in _in_order(index):
         lists = {
             "Downloads = new Download[]": [
                 f"new Download {{ Format = {text(each.format)}, File = {text(each.file)}, "
@@ -107,7 +97,7 @@ def _csharp_data(index: PackIndex) -> Iterator[str]:
             "Serves = new GpuRange[]": [
                 f"new GpuRange {{ Lowest = {each.lowest}, Highest = {each.highest or _ANY_LATER_GPU}, "
                 f"Driver = {text(each.driver)}, Providers = (Provider){_bits(each.providers)}, "
-                f"FirstChoice = {json.dumps(each.first_choice)}, Fit = {_fit(each)} }}"
+                f"FirstChoice = {json.dumps(each.first_choice)}, Rank = {each.rank} }}"
                 for each in pack.serves
             ],
             "Libraries = new string[]": list(map(text, _libraries(pack))),
@@ -115,7 +105,7 @@ def _csharp_data(index: PackIndex) -> Iterator[str]:
         }
         yield from ("    new Pack", "    {")
         yield f"        Name = {text(pack.name)}, Stack = {text(pack.stack)}, Id = {text(pack.id)},"
-        yield f"        Rank = {rank}, Providers = (Provider){_bits(pack.providers)},"
+        yield f"        Providers = (Provider){_bits(pack.providers)},"
         for head, rows in lists.items():
             yield from (f"        {head}", "        {", *(f"            {row}," for row in rows), "        },")
         yield "    },"

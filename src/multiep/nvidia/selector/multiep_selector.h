@@ -3,7 +3,7 @@
  * multiep writes this file anew whenever it adds a pack to pack-index.json, so do not edit it. It is under the MIT
  * licence. It is C99 and C++, and all its functions are static. It links to nothing of NVIDIA's; with a glibc before
  * 2.34, link with -ldl. To get multiep_create_session, include onnxruntime_c_api.h first. An installer needs only the
- * rest. Call it from one thread at a time, since on Windows it changes the process's PATH.
+ * rest. Call it from one thread at a time, since on Windows it may change the process's PATH.
  */
 #ifndef MULTIEP_SELECTOR_H
 #define MULTIEP_SELECTOR_H
@@ -43,14 +43,14 @@ typedef struct multiep_gpu_range {
   const char *driver; /* the oldest that will do */
   int providers;
   int first_choice; /* 0 where the stack's TensorRT has dropped these GPUs */
-  int fit;          /* 2 for ready-made code and 0 for PTX, plus 1 if the pack was made for these GPUs */
+  int rank;         /* of packs that serve the same GPUs of a machine, the one with the lowest is taken */
 } multiep_gpu_range;
 
 /* Each list ends with an entry of zeros. */
 typedef struct multiep_pack {
   const char *name, *stack;
   const char *id; /* the text of its pack-id.txt */
-  int rank, providers;
+  int providers;
   const multiep_download *downloads;
   const multiep_gpu_range *serves;
   const char *const *libraries, *const *search_paths;
@@ -279,11 +279,11 @@ static inline multiep_machine multiep_ask_driver(void) {
 static inline const multiep_pack *multiep_wanted_pack(const multiep_machine *machine, multiep_skipped skipped,
                                                       void *user) {
   const multiep_pack *pack, *best = NULL;
-  unsigned long long best_score[4] = {0, 0, 0, 0};
+  unsigned long long best_score[3] = {0, 0, 0};
   for (pack = multiep_packs; pack->name; pack++) {
     char why[MULTIEP_MAX_REASON];
     const int id = multiep__device(pack, machine, why);
-    unsigned long long score[4];
+    unsigned long long score[3];
     int at = 0;
     if (id < 0) {
       if (skipped) skipped(user, pack->name, why);
@@ -291,10 +291,9 @@ static inline const multiep_pack *multiep_wanted_pack(const multiep_machine *mac
     }
     score[0] = multiep__served(pack, machine, 1);
     score[1] = multiep__served(pack, machine, 0);
-    score[2] = ~(unsigned long long)pack->rank;
-    score[3] = (unsigned long long)multiep__range(pack, machine->gpus[id], machine->driver, NULL)->fit;
-    while (at < 3 && score[at] == best_score[at]) at++;
-    if (score[at] > best_score[at]) { /* among equals the first wins, which is the smallest */
+    score[2] = ~(unsigned long long)multiep__range(pack, machine->gpus[id], machine->driver, NULL)->rank;
+    while (at < 2 && score[at] == best_score[at]) at++;
+    if (score[at] > best_score[at]) { /* among equals the first wins, by name */
       best = pack;
       memcpy(best_score, score, sizeof score);
     }
@@ -302,7 +301,7 @@ static inline const multiep_pack *multiep_wanted_pack(const multiep_machine *mac
   return best;
 }
 
-/* Returns the pack that lies whole in the core's folder, or NULL. why is NULL, or takes MULTIEP_MAX_REASON bytes. */
+/* Returns the pack that lies whole in that folder, or NULL. why is NULL, or takes MULTIEP_MAX_REASON bytes. */
 static inline const multiep_pack *multiep_installed_pack(const multiep_char *folder, char *why) {
   const multiep_pack *pack = multiep_packs;
   const char *const *library;
@@ -367,32 +366,53 @@ static inline const char *multiep_provider_name(int provider) {
   }
 }
 
+/* Writes the path of the library that has a function, and returns the place of its last separator, or NULL. */
+static inline multiep_char *multiep__library_of(multiep__function function, multiep_char *path) {
+  const void *address;
+  memcpy(&address, &function, sizeof address);
 #ifdef _WIN32
-static inline HMODULE multiep__core(const OrtApi *ort) {
-  const DWORD flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
-  HMODULE core = NULL;
-  GetModuleHandleExW(flags, (const wchar_t *)(const void *)ort, &core);
-  return core;
-}
-#endif
-
-/* Writes the folder of the loaded core, where a pack belongs, into MULTIEP_MAX_PATH characters. Returns 0 on failure. */
-static inline int multiep_core_folder(const OrtApi *ort, multiep_char *folder) {
-#ifdef _WIN32
-  const DWORD length = GetModuleFileNameW(multiep__core(ort), folder, MULTIEP_MAX_PATH);
-  multiep_char *end = length && length < MULTIEP_MAX_PATH ? wcsrchr(folder, L'\\') : NULL;
+  {
+    const DWORD flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    HMODULE library = NULL;
+    DWORD length = 0;
+    if (GetModuleHandleExW(flags, (const wchar_t *)address, &library))
+      length = GetModuleFileNameW(library, path, MULTIEP_MAX_PATH);
+    return length && length < MULTIEP_MAX_PATH ? wcsrchr(path, L'\\') : NULL;
+  }
 #else
-  /* dladdr is looked up, since <dlfcn.h> declares it only with _GNU_SOURCE. Its result starts with the file's name. */
-  typedef int (*locate)(const void *, const char **);
-  const locate where = (locate)multiep__find(dlopen(NULL, RTLD_NOW), "dladdr");
-  const char *found[4] = {NULL, NULL, NULL, NULL};
-  char *end = NULL;
-  if (where && where(ort, found) && found[0])
-    if (snprintf(folder, MULTIEP_MAX_PATH, "%s%s", strchr(found[0], '/') ? "" : "./", found[0]) < MULTIEP_MAX_PATH)
-      end = strrchr(folder, '/');
+  {
+    /* dladdr is looked up, since <dlfcn.h> declares it only with _GNU_SOURCE. Its result starts with the file's name. */
+    typedef int (*locate)(const void *, const char **);
+    const locate where = (locate)multiep__find(dlopen(NULL, RTLD_NOW), "dladdr");
+    const char *found[4] = {NULL, NULL, NULL, NULL};
+    if (!where || !where(address, found) || !found[0]) return NULL;
+    if (snprintf(path, MULTIEP_MAX_PATH, "%s%s", strchr(found[0], '/') ? "" : "./", found[0]) >= MULTIEP_MAX_PATH) return NULL;
+    return strrchr(path, '/');
+  }
 #endif
+}
+
+static inline int multiep__folder_of(multiep__function function, multiep_char *folder) {
+  multiep_char *end = multiep__library_of(function, folder);
   *(end ? end : folder) = 0;
   return end != NULL;
+}
+
+/* Looks for an export of the library that the program links. If that is the loader, GetAvailableProviders is its own
+ * function, while Run is that of the core which it chose. */
+static inline multiep__function multiep__export(const OrtApi *ort, const char *name) {
+  multiep_char path[MULTIEP_MAX_PATH];
+  if (!multiep__library_of((multiep__function)ort->GetAvailableProviders, path)) return NULL;
+#ifdef _WIN32
+  return multiep__find(GetModuleHandleW(path), name);
+#else
+  return multiep__find(multiep__open(path), name);
+#endif
+}
+
+/* Writes the base's folder, where a pack belongs, into MULTIEP_MAX_PATH characters. Returns 0 on failure. */
+static inline int multiep_core_folder(const OrtApi *ort, multiep_char *folder) {
+  return multiep__folder_of((multiep__function)ort->GetAvailableProviders, folder);
 }
 
 static inline size_t multiep__options(const char *const *given, const char *device, const char **keys,
@@ -408,7 +428,6 @@ static inline size_t multiep__options(const char *const *given, const char *devi
   return count;
 }
 
-/* Only the provider-options calls serve every core: one from `--combine` lacks the older ones. */
 static inline OrtStatus *multiep__add_nvidia(const OrtApi *ort, OrtSessionOptions *options, int provider, int device,
                                              const multiep_request *request) {
   const char *keys[MULTIEP_MAX_OPTIONS], *values[MULTIEP_MAX_OPTIONS];
@@ -437,7 +456,7 @@ static inline OrtStatus *multiep__add_nvidia(const OrtApi *ort, OrtSessionOption
 static inline OrtStatus *multiep__add_dml(const OrtApi *ort, OrtSessionOptions *options) {
 #ifdef _WIN32
   typedef OrtStatus *(ORT_API_CALL * append)(OrtSessionOptions *, int);
-  const append add = (append)multiep__find(multiep__core(ort), "OrtSessionOptionsAppendExecutionProvider_DML");
+  const append add = (append)multiep__export(ort, "OrtSessionOptionsAppendExecutionProvider_DML");
   multiep_char folder[MULTIEP_MAX_PATH], path[MULTIEP_MAX_PATH];
   OrtStatus *status;
   if (!add) return ort->CreateStatus(ORT_FAIL, "this core was built without DirectML");
@@ -471,21 +490,36 @@ static inline OrtStatus *multiep__attempt(const OrtApi *ort, const OrtEnv *env, 
   return status;
 }
 
-/* Returns the device on which the installed pack runs an NVIDIA provider, or -1 and the reason. Nothing of the pack is
- * loaded before this passes: some releases' providers end the process when they load with no driver. */
+static inline int multiep__newest_device(const multiep_machine *machine) {
+  int id, best = 0;
+  for (id = 1; id < machine->gpu_count; id++)
+    if (machine->gpus[id] > machine->gpus[best]) best = id;
+  return best;
+}
+
+/* Returns the device on which the pack in use runs an NVIDIA provider, or -1 and the reason. A loader has judged the
+ * pack already. Without one, nothing of it is loaded before this passes: some releases' providers end the process when
+ * they load with no driver. */
 static inline int multiep__prepare(const OrtApi *ort, int provider, char *why) {
+  typedef const char *(*ask)(const char *);
+  const ask loader = (ask)multiep__export(ort, "MultiepWhyNot");
+  const char *refusal = loader ? loader(provider == MULTIEP_CUDA ? "cuda" : "tensorrt") : NULL;
   const multiep_machine machine = multiep_ask_driver();
   const multiep_pack *pack = NULL, *wanted = multiep_wanted_pack(&machine, NULL, NULL);
   const char *name = multiep_provider_name(provider);
   multiep_char folder[MULTIEP_MAX_PATH];
   char cause[MULTIEP_MAX_REASON] = "the core's folder cannot be found";
   int id;
-  if (!machine.gpu_count) {
+  if (!machine.gpu_count && (refusal || !loader)) {
     multiep__say(why, "%s", machine.why_none);
     return -1;
   }
-  if (multiep_core_folder(ort, folder)) pack = multiep_installed_pack(folder, cause);
+  if (refusal)
+    multiep__say(cause, "%.420s", refusal);
+  else if (multiep__folder_of((multiep__function)ort->Run, folder))
+    pack = multiep_installed_pack(folder, cause);
   id = pack ? multiep__device(pack, &machine, cause) : -1;
+  if (id < 0 && loader && !refusal) return multiep__newest_device(&machine); /* a pack that came after this file */
   if (id < 0)
     multiep__say(why, wanted ? "%s; this machine wants the pack %s" : "%s; no pack serves this machine%s", cause,
                  wanted ? wanted->name : "");
@@ -493,7 +527,7 @@ static inline int multiep__prepare(const OrtApi *ort, int provider, char *why) {
     multiep__say(why, "the pack %s has no %s", pack->name, name);
   else if (!(multiep__range(pack, machine.gpus[id], machine.driver, NULL)->providers & provider))
     multiep__say(why, "%s in the pack %s does not serve a GPU of SM %d", name, pack->name, machine.gpus[id]);
-  else if (!multiep_add_to_search_path(pack, folder))
+  else if (!loader && !multiep_add_to_search_path(pack, folder))
     multiep__say(why, "the pack %s cannot be put on the search path", pack->name);
   else
     return id;
