@@ -19,6 +19,7 @@ from multiep.core.errors import UsageError
 from multiep.core.files import rename
 from multiep.core.loader_rules import CoreRules, LoaderRules
 from multiep.core.manifest import CoreRecord, FileEntry, LoaderRecord
+from multiep.core.pack_index import packs_bring_cores
 from multiep.loader.rules import TELEMETRY_SWITCH, core_file, core_rules
 from multiep.nvidia.selector import driver_branches
 from multiep.pipeline.import_library import import_library
@@ -39,7 +40,8 @@ def _why_impossible(target: TargetPlan) -> str | None:
 
 def _is_asked_for(target: TargetPlan, plan: Plan) -> bool:
     options = plan.request.packaging
-    return bool(target.target) and (options.loader or options.packs or target.origin.needs_loader)
+    has_packs = options.packs and packs_bring_cores(plan.folder)
+    return bool(target.target) and (options.loader or has_packs or target.origin.needs_loader)
 
 
 def _check(plan: Plan) -> None:
