@@ -1,43 +1,27 @@
 """Our NuGet packages in real .NET projects. The managed half is compiled from upstream's own C#."""
 
-import os
 import re
 import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, compile_dll, found, need_linux_x64, run
-from real_packages import conda_tools, dotnet_home, files, link_into, unpacked
+from dotnet_rig import managed_assembly, project, reference, sdk_with_feed
+from helpers import ROOT, compile_dll, found, need_linux_x64
+from real_packages import conda_tools, files, link_into, unpacked
 from selector_rig import under_wine
 
 from multiep import api
-from multiep.core.options import MANAGED
 from multiep.run import builtin_models
 
 pytestmark = pytest.mark.network
 OURS = "Société.Ort"
 EXPECTED = "CPU: " + " ".join(f"{value:g}" for value in builtin_models.DENSE.expected)
+EXAMPLE = re.search(r"```csharp\n(.*?)```", (ROOT / "docs/ship-to-dotnet.md").read_text(encoding="utf-8"), re.DOTALL)[1]
 
 
 @pytest.fixture
-def dotnet(tmp_path, source):
+def dotnet(source):
     need_linux_x64()
-    home = dotnet_home()
-    quiet = (
-        "DOTNET_CLI_TELEMETRY_OPTOUT",
-        "DOTNET_NOLOGO",
-        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT",
-        "MSBUILDDISABLENODEREUSE",
-    )
-    folders = {"DOTNET_ROOT": home, "DOTNET_CLI_HOME": tmp_path / "home", "NUGET_PACKAGES": tmp_path / "restored"}
-    environment = {**os.environ, **dict.fromkeys(quiet, "1"), **{key: str(path) for key, path in folders.items()}}
-    environment |= {"DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "true", "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false"}
-
-    def call(*words, succeeds=True):
-        done = run(home / "dotnet", *words, env=environment)
-        assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-        return done.stdout
-
     options = api.PackageOptions(id=OURS, description='<a> & "é"')
     api.package(
         unpacked("node"),
@@ -47,48 +31,19 @@ def dotnet(tmp_path, source):
         out="feed",
         packaging=options,
     )
-    Path("version.cs").write_text('[assembly: System.Reflection.AssemblyVersion("1.26.0")]')
-    code = [*(source / "csharp/src/Microsoft.ML.OnnxRuntime").rglob("*.shared.cs"), "version.cs"]
-    references = [f"-r:{path}" for path in home.glob("packs/Microsoft.NETCore.App.Ref/*/ref/*/*.dll")]
-    assembly = "Microsoft.ML.OnnxRuntime.dll"
-    call(*home.glob("sdk/*/Roslyn/bincore/csc.dll"), "-t:library", "-unsafe", f"-out:{assembly}", *references, *code)
-    with zipfile.ZipFile(f"feed/{MANAGED}.1.26.0.nupkg", "w") as package:
-        package.write(assembly, f"lib/net8.0/{assembly}")
-        metadata = f"<id>{MANAGED}</id><version>1.26.0</version><authors>a</authors><description>a</description>"
-        package.writestr(f"{MANAGED}.nuspec", f"<package><metadata>{metadata}</metadata></package>")
-    Path(assembly).unlink()
-    Path("nuget.config").write_text(
-        '<configuration><packageSources><clear/><add key="a" value="feed"/></packageSources></configuration>'
-    )
     Path("m.onnx").write_bytes(builtin_models.DENSE.encoded())
-    return call
-
-
-def project(name, *items, program=True):
-    settings = "<TargetFramework>net8.0</TargetFramework><UseAppHost>false</UseAppHost><NuGetAudit>false</NuGetAudit>"
-    settings += "<UseSharedCompilation>false</UseSharedCompilation>" + "<OutputType>Exe</OutputType>" * program
-    Path(name).mkdir(exist_ok=True)
-    content = f"<PropertyGroup>{settings}</PropertyGroup><ItemGroup>{''.join(items)}</ItemGroup>"
-    Path(name, f"{name}.csproj").write_text(f'<Project Sdk="Microsoft.NET.Sdk">{content}</Project>', encoding="utf-8")
-    example = re.search(
-        r"```csharp\n(.*?)```", (ROOT / "docs/ship-to-dotnet.md").read_text(encoding="utf-8"), re.DOTALL
-    )[1]
-    Path(name, "a.cs").write_text(example if program else "public class A {}")
-
-
-def reference(package, more=""):
-    return f'<PackageReference Include="{package}" Version="1.26.0" {more}/>'
+    return sdk_with_feed(managed_assembly(source))
 
 
 def test_the_manuals_program_runs_directly_and_through_a_library_and_is_published(dotnet):
-    project("direct", reference(OURS))
+    project("direct", reference(OURS), code=EXAMPLE)
     said = dotnet("run", "--project", "direct", "--", Path("m.onnx").resolve())
     assert EXPECTED in said
     assert "DirectML is not available" in said
     assert "CUDA is not available" in said
 
-    project("library", reference(OURS), program=False)
-    project("indirect", '<ProjectReference Include="../library/library.csproj"/>')
+    project("library", reference(OURS))
+    project("indirect", '<ProjectReference Include="../library/library.csproj"/>', code=EXAMPLE)
     assert EXPECTED in dotnet("run", "--project", "indirect", "--", Path("m.onnx").resolve())
     dotnet("publish", "indirect", "-r", "win-x64", "--self-contained", "false", "-o", "published")
     assert {"onnxruntime.dll", "DirectML.dll", "Microsoft.ML.OnnxRuntime.dll"} < {
@@ -107,11 +62,11 @@ def test_a_second_core_is_a_build_error_also_through_a_library(dotnet):
             out="feed",
             packaging=api.PackageOptions(id=name),
         )
-    project("library", reference(OURS), program=False)
+    project("library", reference(OURS))
     library = '<ProjectReference Include="../library/library.csproj"/>'
-    project("app", library, reference("Rival", 'ExcludeAssets="build;buildTransitive"'))
+    project("app", library, reference("Rival", 'ExcludeAssets="build;buildTransitive"'), code=EXAMPLE)
     assert f"error MULTIEP001: {OURS} and Rival both ship" in dotnet("build", "app", succeeds=False)
-    project("app", library, reference("Rival", 'ExcludeAssets="all"'), reference("Friend"))
+    project("app", library, reference("Rival", 'ExcludeAssets="all"'), reference("Friend"), code=EXAMPLE)
     dotnet("build", "app")
 
 
@@ -186,9 +141,9 @@ def test_a_vendor_library_finds_its_parts_on_windows_with_no_runtime_identifier(
         accept_licenses=["nvidia"],
         ignore=["missing-runtime-library", "provider-not-enabled"],
     )
-    project("app", reference("Gpu.WithVendor"))
     imported = '[System.Runtime.InteropServices.DllImport("cudnn64_9")] static extern int answer();'
-    Path("app/a.cs").write_text(f"class A {{ {imported} static void Main() {{ System.Console.Write(answer()); }} }}")
+    code = f"class A {{ {imported} static void Main() {{ System.Console.Write(answer()); }} }}"
+    project("app", reference("Gpu.WithVendor"), code=code)
     windows_dotnet = under_wine(next(conda_tools("dotnet-runtime=8", platform="win-64").rglob("dotnet.exe")))
 
     def finds_its_part(*words):

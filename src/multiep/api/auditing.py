@@ -102,6 +102,7 @@ def smoke(
         folders,
         lambda platform: [choice.plugin(platform, workspace.cache) for choice in choices],
         read_workload(models, model_options),
+        tools=(workspace.pins, workspace.cache),
     )
 
 

@@ -131,6 +131,12 @@ def mismatched_operators(core: Binary, ep: ExecutionProvider) -> tuple[str, ...]
     return ep.interface.shaped_operators if ep.interface and not has_text(core, ep.interface.marker) else ()
 
 
+def function_names(binary: Binary, prefix: str) -> set[str]:
+    """Return the names in a library's style, such as cudnnCreate, among a binary's strings. It may look those up."""
+    pattern = re.compile(re.escape(prefix.encode()) + rb"[A-Z]\w{1,80}(?=\0)")
+    return {match[0].decode() for match in _search(binary, pattern)}
+
+
 def has_text(core: Binary, text: str) -> bool:
     with core.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return any(data.find(text.encode(), start, start + size) >= 0 for start, size in core.text)

@@ -30,8 +30,13 @@ class Attempt:
     def failure(self) -> str | None:
         """Say what went wrong and at which stage, or return None if nothing did."""
         if self.error:
-            return f"{_SOURCE_POSITION.sub('', self.error)} (while {self.stage})"
+            return f"{plain_error(self.error)} (while {self.stage})"
         return f"{self.crash or 'the process ended'} while {self.stage}" if self.crash or not self.finished else None
+
+
+def plain_error(message: str) -> str:
+    """Return one of ONNX Runtime's messages on one line, without its places in the source."""
+    return " ".join(_SOURCE_POSITION.sub("", message).split())
 
 
 def run_in_helper(

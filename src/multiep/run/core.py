@@ -5,8 +5,7 @@
 
 import os
 import re
-import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from multiep.audit.bundle import Bundle, cores_in
 from multiep.audit.contents import opened
+from multiep.audit.cores import Candidate
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary
 from multiep.audit.inspection import audit
@@ -22,21 +22,26 @@ from multiep.audit.reading import BundleReader
 from multiep.audit.resolved import Link, relative_part
 from multiep.audit.suppliers import DRIVER, VENDOR, supplier_of
 from multiep.core import registry
-from multiep.core.declarations import EagerDriver, Platform
+from multiep.core.declarations import EagerDriver, ExecutionProvider, Platform
 from multiep.core.errors import UsageError
 from multiep.core.host import Host
 from multiep.core.locks import scratch_folder
 from multiep.core.manifest import StaticLink
 from multiep.core.versions import numbers
+from multiep.pins.cache import Cache
+from multiep.pins.store import PinStore
 from multiep.run.attempt import ADDING, Attempt, run_in_helper
 from multiep.run.plugins import Plugin
 from multiep.run.remote import Remote, Runner
 from multiep.run.report import Verdict
 from multiep.run.runners import LinkedHelper, NoRunnerError, runner_for
+from multiep.run.stand_ins import Compiler, PinnedCompiler
 
-_LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
+LOAD_FAILURE = re.compile(r"Failed to load (shared )?library|LoadLibrary failed|Error loading")
 # A library's initialiser threw, as Windows and Wine say it. On Linux the process crashes.
 _THREW = re.compile(r"LoadLibrary failed with error (1114|3765269347)\b")
+_LOADER_SETTINGS = ("MULTIEP_CORE", "MULTIEP_LOG")
+_USER_FOLDERS = ("LOCALAPPDATA", "XDG_DATA_HOME")
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def _own_folders(link: Link) -> set[Path]:
 
 @dataclass(frozen=True)
 class Core:
-    """A core library with the files around it."""
+    """A core library, or a loader in its place, with the files around it."""
 
     binary: Binary
     bundle: Bundle
@@ -96,10 +101,28 @@ class Core:
     plugin_folders: tuple[Path, ...] = ()  # that plugins need on the search path
     linked: LinkedHelper | None = None  # of a static core
     given_runner: Runner | None = None  # in place of the one for its platform
+    tools: tuple[PinStore, Cache] | None = None  # from which a compiler may be fetched
+    choice: str | None = None  # the core or EP that a loader is asked for, in place of its own choice
 
     @property
     def version(self) -> str | None:
-        return next(iter(self.binary.ort.releases), None)
+        return self.binary.loader.ort if self.binary.loader else next(iter(self.binary.ort.releases), None)
+
+    @cached_property
+    def behind(self) -> list[Candidate]:
+        """List a loader's cores, with those of its packs."""
+        return self.bundle.candidates_for(self.binary)
+
+    def asking_for(self, choice: str) -> "Core":
+        return replace(self, choice=choice)
+
+    def having(self, ep: ExecutionProvider) -> list[Candidate]:
+        return [candidate for candidate in self.behind if ep.name in candidate.eps]
+
+    def without_loader(self, candidate: Candidate) -> "Core":
+        """Return one of a loader's cores by itself. Its search path has the folders of the loader's search."""
+        assert candidate.binary
+        return replace(self, binary=candidate.binary, choice=None)
 
     @cached_property
     def platform(self) -> Platform | None:
@@ -119,6 +142,11 @@ class Core:
             code = f"{self.binary.format} {self.binary.arch}"
             raise NoRunnerError(f"this host is {self.host.platform} and cannot run {code} code")
         runner = runner_for(self.platform, self.host, self.binary.path.parent, self.search_paths)
+        if rules := self.binary.loader:
+            # The test is of this package, whatever core this user prefers and whatever packs they have installed.
+            env = {name: value for name, value in runner.env.items() if name not in _LOADER_SETTINGS}
+            nowhere = runner.path_of(self.binary.path)  # a file has no folders below it
+            runner = replace(runner, env=env | dict.fromkeys(_USER_FOLDERS if rules.pack_family else (), nowhere))
         return self.linked.runner(runner, self.platform) if self.linked else runner
 
     @cached_property
@@ -129,23 +157,66 @@ class Core:
             return str(error)
         return None
 
+    @cached_property
+    def compiler(self) -> Compiler | None:
+        """Return a compiler for stand-ins."""
+        if self.runner.compiler:
+            return [self.runner.compiler]
+        return PinnedCompiler(self.binary.arch, *self.tools) if self.tools else None
+
     @property
     def runner_name(self) -> str | None:
         return None if self.why_not_runnable else self.runner.name
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Core":
+        return replace(self, given_runner=replace(self.runner, env={**self.runner.env, **variables}))
 
     def ready_for(self, plugins: Sequence[Plugin]) -> "Core":
         """Return the core with the search path that these plugins need."""
         folders = [plugin.library.parent for plugin in plugins if plugin.needs_search_path]
         added = tuple(folder for folder in folders if folder not in self.search_paths)
-        return replace(self, plugin_folders=self.plugin_folders + added) if added else self
+        # A plugin that is also a provider works only with the core of its own build.
+        names = {plugin.library.name for plugin in plugins}
+        owners = (each for core in self.behind for each in core.rules.providers if names & {*each.beside_core})
+        choice = next((provider.name for provider in owners), self.choice)
+        if not added and choice == self.choice:
+            return self
+        return replace(self, plugin_folders=self.plugin_folders + added, choice=choice)
 
     def attempt(self, steps: Callable[[Remote, Attempt], None]) -> Attempt:
-        return run_in_helper(steps, self.runner, self.timeout, self.surroundings.preloaded)
+        def all_steps(remote: Remote, attempt: Attempt) -> None:
+            self.choose(remote)
+            steps(remote, attempt)
+
+        return run_in_helper(all_steps, self.runner, self.timeout, self.surroundings.preloaded)
+
+    def choose(self, remote: Remote) -> None:
+        """Tell a loader of `choice`. This must come before the first call of ONNX Runtime."""
+        if self.choice:
+            remote.call(remote.symbol(remote.open(self.binary.path), "MultiepSetCore"), self.choice.encode())
+
+    def ask_loader(self, ep: ExecutionProvider) -> tuple[str | None, str | None]:
+        """Return the core that the loader takes here, and why the EP cannot run with it. It opens no provider."""
+        answers: list[str | None] = [None, None]
+
+        def steps(remote: Remote, _: Attempt) -> None:
+            loader = remote.open(self.binary.path)
+            for index, function in enumerate(("MultiepChooseCore", "MultiepWhyNot")):
+                text = remote.call(remote.symbol(loader, function), ep.name.encode())
+                answers[index] = remote.text(text) if text else None
+
+        self.attempt(steps)  # if it fails, so does the attempt that follows, which reports it
+        return answers[0], answers[1]
 
 
 @contextmanager
 def found_core(
-    path: Path, host: Host, search_paths: Sequence[Path], timeout: float, link: StaticLink | None = None
+    path: Path,
+    host: Host,
+    search_paths: Sequence[Path],
+    timeout: float,
+    link: StaticLink | None = None,
+    tools: tuple[PinStore, Cache] | None = None,
 ) -> Iterator[Core]:
     """Yield the core that path holds. An archive stays unpacked for as long as the context lasts.
 
@@ -156,7 +227,7 @@ def found_core(
         reader = BundleReader(contents, search_paths)
         bundle = reader.bundle
         binary = _core_of(bundle, path, host)
-        core = Core(binary, bundle, host, timeout, surroundings_of(binary, reader))
+        core = Core(binary, bundle, host, timeout, surroundings_of(binary, reader), tools=tools)
         if core.binary.is_loadable:
             yield core
             return
@@ -174,6 +245,8 @@ def platform_of(binary: Binary, host: Host) -> Platform | None:
 
 def _core_of(bundle: Bundle, path: Path, host: Host) -> Binary:
     cores = cores_in(bundle, path, "Name onnxruntime's own library, or its folder.")
+    if any(core.loader for core in cores):  # an application opens that, and never a core behind it
+        cores = [core for core in cores if core.path not in {each.path for each in bundle.candidates}]
     # An output folder has the core twice; the full bundle is the one to try.
     cores = [core for core in cores if core.path.parent.name == "native"] or cores
     cores = [core for core in cores if (on := platform_of(core, host)) and on.name == host.platform] or cores
@@ -194,7 +267,7 @@ def judge_load_failure(core: Core, attempt: Attempt, loading: Path | None) -> Ve
     said, runner, is_windows = f"{attempt.error} {attempt.log}", core.runner, core.binary.format == "pe"
     shortcoming = runner.shortcomings and re.search(runner.shortcomings, said)
     loading = loading if loading and loading.is_file() else None
-    if not shortcoming and not (loading and _LOAD_FAILURE.search(said)):
+    if not shortcoming and not (loading and LOAD_FAILURE.search(said)):
         return None
     home = core.binary.path.parent  # on Windows it stands in for the program's folder
     folders = [*core.search_paths, *(path.parent for path in core.surroundings.preloaded), *[home] * is_windows]
@@ -219,18 +292,3 @@ def may_have_died_without(driver: EagerDriver, file: str, attempt: Attempt, core
     if not (is_affected and died):
         return False
     return core.attempt(lambda remote, _: remote.find(file)).error is not None
-
-
-@contextmanager
-def stand_in(driver: EagerDriver, file: str, runner: Runner) -> Iterator[Path | None]:
-    """Yield a library named `file` whose functions all report no device, or None if it cannot be compiled."""
-    if runner.compiler is None:
-        yield None
-        return
-    code = "".join(f"int {name}(void) {{ return {driver.no_device_code}; }}\n" for name in driver.functions)
-    with scratch_folder() as scratch:
-        path = scratch / file
-        naming = () if path.suffix == ".dll" else ("-fPIC", f"-Wl,-soname,{file}")
-        command = [runner.compiler, "-shared", *naming, "-o", str(path), "-x", "c", "-"]
-        done = subprocess.run(command, input=code.encode(), capture_output=True, check=False)
-        yield None if done.returncode else path

@@ -36,7 +36,24 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ProviderResult:
+class StandInRun:
+    """A built-in model on stand-ins for NVIDIA's libraries, which compute nothing. `refused` is an ordinary error."""
+
+    model: str
+    outcome: Literal["completed", "refused", "crashed", "not-run"]
+
+
+class ProviderResult(Printed, frozen=True):
+    name: str
+    state: State
+    reason: str | None = None
+    stand_ins: UnlessEmpty[tuple[StandInRun, ...]] = ()
+
+
+@dataclass(frozen=True)
+class CoreResult:
+    """The built-in model on the CPU EP of one of a loader's cores."""
+
     name: str
     state: State
     reason: str | None = None
@@ -187,17 +204,20 @@ class SmokeResult(Result, frozen=True):
     plugins: tuple[PluginResult, ...] = ()
     models: UnlessEmpty[tuple[ModelResult, ...]] = ()
     not_checked: UnlessEmpty[tuple[Unread, ...]] = ()
+    cores: UnlessEmpty[tuple[CoreResult, ...]] = ()
 
     @printed_property
     def ok(self) -> bool:
         """Say whether nothing failed, which also holds when nothing could run."""
         states = [*(ep.state for ep in self.providers), *(plugin.state for plugin in self.plugins)]
+        states += [core.state for core in self.cores]
         return "failed" not in (*states, *(run.state for model in self.models for run in model.runs))
 
     def to_text(self) -> str:
         providers = (_line(provider.name, provider.state, provider.reason) for provider in self.providers)
+        cores = (_line(f"core {core.name} on the CPU", core.state, core.reason) for core in self.cores)
         others = [*(plugin.to_text() for plugin in self.plugins), *(model.to_text() for model in self.models)]
-        return "\n".join([*providers, *others, *map(printable, unread_lines(self.not_checked))])
+        return "\n".join([*providers, *cores, *others, *map(printable, unread_lines(self.not_checked))])
 
 
 def _line(name: str, state: State, reason: str | None) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from multiep.audit.build_info import is_built_with
 from multiep.audit.bundle import DamagedCoreError, unread_in
+from multiep.audit.cores import Candidate
 from multiep.audit.criteria import Criteria
 from multiep.audit.facts import Binary, too_old
 from multiep.audit.findings import listed
@@ -20,20 +21,25 @@ from multiep.audit.resolved import ResolvedBundle
 from multiep.binary.raw import DamagedError
 from multiep.core import console, registry
 from multiep.core.declarations import ExecutionProvider, Platform
-from multiep.core.errors import UsageError
+from multiep.core.errors import ToolError, UsageError
 from multiep.core.host import Host
 from multiep.core.manifest import StaticLink
 from multiep.core.target import CPU
 from multiep.core.workload import NO_MODELS, Model, Workload, too_large
+from multiep.nvidia.sdks import CUDA_RUNTIME
+from multiep.pins.cache import Cache
+from multiep.pins.store import PinStore
 from multiep.run.attempt import ADDING, NO_KERNELS, Attempt, no_driver
 from multiep.run.builtin_models import DENSE, MUL
-from multiep.run.core import Core, found_core, judge_load_failure, may_have_died_without, stand_in
+from multiep.run.core import LOAD_FAILURE, Core, found_core, judge_load_failure, may_have_died_without
+from multiep.run.host_code import with_stand_in_runs
 from multiep.run.inputs import UnfedInputError, read_given, require_fitting, require_known_names
 from multiep.run.measure import RUNNING, Configure, Measurement, ModelDriver, Selected, on_devices
 from multiep.run.ortapi import CANNOT_ADD, Environment, PluginEnvironment, Session
 from multiep.run.plugins import Plugin, read_plugin, shipped_with
 from multiep.run.remote import RefusedError, Remote
 from multiep.run.report import (
+    CoreResult,
     Device,
     ModelResult,
     ModelRun,
@@ -44,6 +50,7 @@ from multiep.run.report import (
     inputs_of,
 )
 from multiep.run.runners import UnlinkableError
+from multiep.run.stand_ins import PretendedMachine, driver_stand_in
 
 _NOT_BUILT = re.compile(r"is not (enabled|supported) in this build")
 _UNREGISTERED = re.compile(r"(\S+):\w+\(-?\d+\) is not a registered function/op")
@@ -55,7 +62,8 @@ def providers_of(core: Core) -> list[ExecutionProvider]:
     """List a core's EPs, the CPU first. It may export one that is not shipped, and load one that it does not export."""
     others = dict(registry.providers())
     cpu = others.pop(CPU)
-    return [cpu, *(ep for ep in others.values() if _has_provider(core, ep))]
+    has = core.having if core.binary.loader else partial(_has_provider, core)
+    return [cpu, *(ep for ep in others.values() if has(ep))]
 
 
 def attempt_provider(core: Core, ep: ExecutionProvider, driver: Path | None = None) -> Attempt:
@@ -85,6 +93,72 @@ def attempt_provider(core: Core, ep: ExecutionProvider, driver: Path | None = No
     return core.attempt(steps)
 
 
+class _Trials:
+    """Tries a package's EPs one by one, and keeps what the later steps need of that."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.version: str | None = None
+        self.core_for: dict[str, Core] = {}  # by EP, with the choice that gives it
+
+    def of_provider(self, ep: ExecutionProvider) -> ProviderResult:
+        core = self.core_for[ep.name] = self._core
+        result = ProviderResult(ep.name, *(self._through_loader(ep) if core.having(ep) else self._tried(core, ep)))
+        if result.state not in ("loaded", "not-run") or not (ep.has_gpu_code and CUDA_RUNTIME in ep.runtimes):
+            return result
+        providers = (_read_provider(each, ep) for each in self._alone(ep) or [core])  # each pack has its own
+        driven = [
+            with_stand_in_runs(result, core, ep, provider) for provider in providers if provider and provider.gpu_code
+        ]
+        return min(driven, key=lambda each: each.state != "failed", default=result)
+
+    def of_core(self, candidate: Candidate) -> CoreResult:
+        """Try one of a loader's cores on the CPU, whether or not this machine would get it."""
+        name = candidate.named_by.pack_name if candidate.pack else candidate.rules.name
+        if candidate.binary is None:
+            return CoreResult(name, "failed", f"{candidate.path.name} is missing or damaged")
+        return CoreResult(name, *self._tried(self._core.asking_for(name), registry.providers()[CPU]))
+
+    def _tried(self, core: Core, ep: ExecutionProvider) -> Verdict:
+        attempt = attempt_provider(core, ep)
+        self.version = self.version or attempt.version
+        return judge_provider(core, ep, attempt)
+
+    def _alone(self, ep: ExecutionProvider) -> list[Core]:
+        return [self._core.without_loader(each) for each in self._core.having(ep) if each.binary]
+
+    def _through_loader(self, ep: ExecutionProvider) -> Verdict:
+        core, candidates = self._core, self._core.having(ep)
+        taken, why_not = core.ask_loader(ep)
+        note = None
+        if why_not and taken not in {each.rules.name for each in candidates}:
+            asking = core.asking_for(ep.name)
+            if not (other_reason := asking.ask_loader(ep)[1]):  # only another core, which suits better, is in the way
+                core, why_not = asking, None
+                note = f"with MULTIEP_CORE={ep.name}, since the loader takes the core {taken} here"
+            else:
+                why_not = other_reason
+        if why_not:
+            return self._refused(ep, why_not)
+        self.core_for[ep.name] = core
+        state, reason = self._tried(core, ep)
+        return Verdict(state, "; ".join(filter(None, (reason, note))) or None)
+
+    def _refused(self, ep: ExecutionProvider, why_not: str) -> Verdict:
+        """Tell whether the machine or the package is at fault. The loader stops at the first obstacle that it meets."""
+        candidates = self._core.having(ep)
+        rules = [each for candidate in candidates for each in candidate.rules.providers if each.name == ep.name]
+        if (alone := next(iter(self._alone(ep)), None)) is None:
+            return Verdict("failed", why_not)
+        attempt = attempt_provider(alone, ep)
+        verdict = judge_provider(alone, ep, attempt)
+        # On a GPU that the loader rightly turns down, the provider may fail in any way once it has loaded.
+        may_be_the_gpu = any(each.serves for each in rules) and not LOAD_FAILURE.search(attempt.error or "")
+        if verdict.state == "failed" and not may_be_the_gpu:
+            return verdict
+        return Verdict("loaded" if verdict.state == "loaded" else "not-run", why_not)
+
+
 def judge_provider(core: Core, ep: ExecutionProvider, attempt: Attempt) -> Verdict:
     return _retry_with_stand_in(core, ep, attempt) or _judge(core, ep, attempt)
 
@@ -96,11 +170,14 @@ def _retry_with_stand_in(core: Core, ep: ExecutionProvider, attempt: Attempt) ->
     if not (driver and file and may_have_died_without(driver, file, attempt, core)):
         return None
     cause = f"this machine has no {file}, and the provider of {attempt.version} cannot load without one"
-    with stand_in(driver, file, core.runner) as library:
-        if library is None:
-            is_sound = audit(core.binary.path.parent, Criteria(search_paths=core.search_paths)).ok
-            return Verdict("not-run", f"{cause}; with gcc on PATH it is tried with a stand-in") if is_sound else None
-        verdict = _judge(core, ep, attempt_provider(core, ep, library))
+    library = None
+    with suppress(ToolError, OSError):
+        library = driver_stand_in(file, driver.functions, core.compiler) if core.compiler else None
+    if library is None:
+        is_sound = audit(core.binary.path.parent, Criteria(search_paths=core.search_paths)).ok
+        return Verdict("not-run", f"{cause}; with gcc on PATH it is tried with a stand-in") if is_sound else None
+    machine = PretendedMachine(gpus=(), failures=dict.fromkeys(driver.functions, driver.no_device_code))
+    verdict = _judge(core, ep, attempt_provider(core.with_variables(machine.variables), ep, library))
     return Verdict("loaded", f"with a stand-in driver: {cause}") if verdict.state == "loaded" else verdict
 
 
@@ -109,7 +186,7 @@ def _judge(core: Core, ep: ExecutionProvider, attempt: Attempt) -> Verdict:
         return Verdict("ran")
     if (error := attempt.error) and not attempt.crash:
         is_loaded = not attempt.stage.startswith("loading")
-        has_it = is_built_with(core.binary, ep)
+        has_it = bool(core.having(ep)) if core.binary.loader else is_built_with(core.binary, ep)
         says_so = (ep.export and ep.export in error) or _NOT_BUILT.search(error)
         if is_loaded and not has_it and (says_so or (has_it is False and not ep.library)):
             return Verdict("failed", f"{core.binary.path.name} was built without {ep.title}")
@@ -137,10 +214,15 @@ def _has_provider(core: Core, ep: ExecutionProvider) -> bool:
     if (file := _provider_file(core, ep)) is None:
         described = ResolvedBundle(bundle=core.bundle, criteria=Criteria(), loads=())
         return bool(is_built_with(core.binary, ep)) and not described.is_left_out(core.binary, ep)
-    binary = None
-    with suppress(DamagedError, OSError):
-        binary = read_binary(file)
+    binary = _read_provider(core, ep)
     return file.exists() and not (binary and binary.ep_kind == "pure")
+
+
+def _read_provider(core: Core, ep: ExecutionProvider) -> Binary | None:
+    with suppress(DamagedError, OSError):
+        if file := _provider_file(core, ep):
+            return core.bundle.binary_at(file) or read_binary(file)
+    return None
 
 
 def require_runnable(workload: Workload) -> None:
@@ -156,11 +238,14 @@ def require_runnable(workload: Workload) -> None:
             raise UsageError(f"{model.name} keeps its weights in {listed(absent)}, which cannot be found.", fix)
 
 
-def run_models(workload: Workload, core: Core, basics: SmokeResult, plugins: Sequence[Plugin]) -> Iterator[ModelResult]:
+def run_models(
+    workload: Workload, core: Core, basics: SmokeResult, plugins: Sequence[Plugin], core_for: Mapping[str, Core]
+) -> Iterator[ModelResult]:
     """Run each model wherever the built-in one ran, and on each plugin that has a device."""
     places: dict[str, Configure | None] = {}
     for provider in (provider for provider in basics.providers if provider.name != CPU):
-        places[provider.name] = partial(_on_provider, core, provider.name) if provider.state == "ran" else None
+        on_it = partial(_on_provider, core_for[provider.name], provider.name)
+        places[provider.name] = on_it if provider.state == "ran" else None
     for plugin, result in zip(plugins, basics.plugins, strict=True):
         selected = [Selected([device], plugin.options.get(device.type, {})) for device in result.devices[:1]]
         configure = on_devices(core, [plugin], selected, workload.options)
@@ -193,6 +278,7 @@ def _run_model(model: Model, workload: Workload, core: Core, places: Mapping[str
 
 def _on_provider(core: Core, name: str, remote: Remote, attempt: Attempt) -> tuple[Environment, int]:
     """Add an EP and then those that it implies, which an application puts between it and the CPU."""
+    core.choose(remote)
     environment, known = Environment(remote, core.binary, attempt), registry.providers()
     options = environment.session_options(cpu_fallback=True)
     for ep in (name, *known[name].implies):
@@ -218,7 +304,7 @@ class _Progress:
 
 def try_plugin(plugin: Plugin, core: Core, *, run: bool = True) -> PluginResult:
     """Register the plugin and, with `run`, run a built-in model. A fault that its file shows fails on any host."""
-    if fault := _fault(plugin, core.binary):
+    if fault := _fault(plugin, core.binary, core.version):
         return PluginResult(plugin.name, "failed", fault)
     core = core.ready_for([plugin])
     if core.why_not_runnable:
@@ -238,7 +324,7 @@ def try_plugin(plugin: Plugin, core: Core, *, run: bool = True) -> PluginResult:
     return PluginResult(plugin.name, *verdict, progress.devices is not None, tuple(progress.devices or ()))
 
 
-def _fault(plugin: Plugin, core: Binary) -> str | None:
+def _fault(plugin: Plugin, core: Binary, version: str | None) -> str | None:
     try:
         binary = read_plugin(plugin.library)
     except UsageError as error:
@@ -247,7 +333,7 @@ def _fault(plugin: Plugin, core: Binary) -> str | None:
     if not binary.fits(core):
         kinds = [f"{library.os or library.format} {library.arch}" for library in (binary, core)]
         return f"{name} is for {kinds[0]}, and the core for {kinds[1]}. Use a build for the core's platform."
-    if message := too_old(next(iter(core.ort.releases), plugin.oldest_ort), name, plugin.oldest_ort):
+    if message := too_old(version or plugin.oldest_ort, name, plugin.oldest_ort):
         return f"{message} Use a later core."
     if binary.ep_kind == "hybrid" and binary.path.parent != core.path.parent:
         return f"{name} is also a provider, and so works only with the core of its own build. Use the core beside it."
@@ -300,11 +386,12 @@ def smoke_test(
     plugins_for: Callable[[Platform], Sequence[Plugin]] = lambda platform: (),
     workload: Workload = NO_MODELS,
     link: StaticLink | None = None,
+    tools: tuple[PinStore, Cache] | None = None,
 ) -> SmokeResult:
     """Try the given EPs, or else all that the core has. If nothing is named, also try the plugins that ship with it."""
     require_runnable(workload)
     try:
-        with found_core(path, host, search_paths, timeout, link) as core:
+        with found_core(path, host, search_paths, timeout, link, tools) as core:
             named = plugins_for(core.platform) if core.platform else ()
             plugins = named or ([] if eps else shipped_with(core.binary, core.bundle))
             eps, unread = eps or providers_of(core), unread_in(core.bundle)
@@ -313,11 +400,11 @@ def smoke_test(
                 return replace(
                     not_run(eps, core.why_not_runnable, workload=workload), plugins=tried, not_checked=unread
                 )
-            attempts = [(ep, attempt_provider(core, ep)) for ep in eps]
-            version = next((attempt.version for _, attempt in attempts if attempt.version), None)
-            results = tuple(ProviderResult(ep.name, *judge_provider(core, ep, attempt)) for ep, attempt in attempts)
-            basics = SmokeResult(version, core.runner_name, results, tried, not_checked=unread)
-            return replace(basics, models=tuple(run_models(workload, core, basics, plugins)))
+            trials = _Trials(core)
+            results = tuple(map(trials.of_provider, eps))
+            cores = tuple(map(trials.of_core, core.behind if any(ep.name == CPU for ep in eps) else ()))
+            basics = SmokeResult(trials.version, core.runner_name, results, tried, not_checked=unread, cores=cores)
+            return replace(basics, models=tuple(run_models(workload, core, basics, plugins, trials.core_for)))
     except (DamagedCoreError, UnlinkableError) as error:
         return SmokeResult(None, None, (ProviderResult(CPU, "failed", error.message),))
 

@@ -21,7 +21,7 @@ int WriteFile(void *file, const void *data, unsigned size, unsigned *written, vo
 int CloseHandle(void *handle);
 
 int DllMainCRTStartup(void) { return 1; }
-int _DllMainCRTStartup(void) { return 1; } /* as lld names it */
+int _DllMainCRTStartup(void) { return 1; } /* as LLVM's MinGW names it */
 
 static const char *setting(const char *name, char *buffer) {
   unsigned size = GetEnvironmentVariableA(name, buffer, LONGEST_SETTING);
@@ -197,6 +197,13 @@ static int describe(char *properties, int device) {
   return sm ? 0 : INVALID_DEVICE;
 }
 
+static int describe_kernel(int *attributes) {
+  fill(attributes, 0, 56);
+  attributes[6] = 1024;                     /* maxThreadsPerBlock */
+  attributes[8] = attributes[9] = sm_of(0); /* ptxVersion and binaryVersion, by which CUB chooses its code */
+  return 0;
+}
+
 static int allocate(char **pointer, size_t size) {
   char *block = map(size + PAGE);
   if (!block) return OUT_OF_MEMORY;
@@ -235,7 +242,7 @@ DOES(cudaMemset, (void *to, int value, size_t size), (fill(to, value, size), 0))
 DOES(cudaMemsetAsync, (void *to, int value, size_t size), (fill(to, value, size), 0))
 DOES(cudaStreamIsCapturing, (void *stream, int *status), ((void)stream, *status = 0))
 DOES(cudaLaunchHostFunc, (void *stream, void (*function)(void *), void *data), ((void)stream, function(data), 0))
-DOES(cudaFuncGetAttributes, (int *attributes), (fill(attributes, 0, 56), attributes[6] = 1024 /* threads */, 0))
+DOES(cudaFuncGetAttributes, (int *attributes), describe_kernel(attributes))
 GIVES(cudaGetDevice, int, 0)
 GIVES(cudaDriverGetVersion, int, number_in("MULTIEP_STAND_IN_CUDA", 1000 * CUDA_MAJOR + 90))
 GIVES(cudaRuntimeGetVersion, int, 1000 * CUDA_MAJOR)

@@ -112,6 +112,7 @@ def _smoke_test(payload: Payload, plan: Plan) -> SmokeResult | None:
         plugins_for=lambda _: plugins,
         workload=workload,
         link=payload.manifest.static,
+        tools=(plan.pins, plan.cache),
     )
     if not result.ok:
         raise CheckError(
@@ -170,7 +171,7 @@ def _smoke_record(smoke: SmokeResult) -> Report:
     for run in runs:  # what differs from run to run would give the same files another package each time
         del run["latency_ms"], run["largest_difference"]
         run["outputs"] = [{key: output[key] for key in ("name", "matches")} for output in run["outputs"]]
-    for result in (*content["providers"], *content["plugins"], *runs):
+    for result in (*content["providers"], *content.get("cores", ()), *content["plugins"], *runs):
         result["reason"] = result["reason"] and without_paths(result["reason"], {})
     for plugin in content["plugins"]:  # a device's metadata has the library's path
         plugin["devices"] = [{key: device[key] for key in ("ep_name", "type")} for device in plugin["devices"]]
