@@ -85,8 +85,9 @@ def test_every_system_gets_the_switch(cli, target):
 
 def test_a_core_whose_uploads_nothing_stops_needs_the_flag(cli):
     code = f'const char *OrtGetApiBase(int n) {{ return n ? "1.30.0" : "https://{HOST}/1"; }}'
+    code += "int OrtSessionOptionsAppendExecutionProvider_CPU(void) { return 0; }"
     compile_library(Path("app/libonnxruntime.so.1"), code=code)
-    words = ("package", "app", "--target", "linux-x64", "--skip-smoke", "--ignore", "missing-export", "--out", "out")
+    words = ("package", "app", "--target", "linux-x64", "--skip-smoke", "--out", "out")
     refused = cli(*words)
     assert refused.code == 2
     assert f"uploads telemetry to {HOST}" in refused.err
