@@ -49,6 +49,7 @@ def test_the_reference_bundle():
             "ort": "1.26.0",
             "providers": ["cpu", "cuda"],
             "plugins": [],
+            "loader": None,
             "runtimes": [
                 {"name": "CUDA", "version": "12.8.90", "bundled": True},
                 {"name": "cuDNN", "version": "9.8.0.87", "bundled": True},

@@ -173,7 +173,7 @@ def _behind(front: Binary, target: Target, bundle: Bundle) -> dict[Binary, tuple
     }
     *_, last = files = [file for file, eps in served.items() if eps] or list(served)[-1:]
     served[last] = tuple(ep for ep in target.providers if not any(ep in served[file] for file in files[:-1]))
-    cores = {file: bundle.opened(path) for file in files if (path := bundle.file_at(front.path.parent / file))}
+    cores = {file: bundle.binary_at(path) for file in files if (path := bundle.file_at(front.path.parent / file))}
     if lost := [file for file in files if not ((core := cores.get(file)) and core.is_core)]:
         raise CheckError(
             f"{bundle.label(front.path)} is multiep's loader, and its core {lost[0]} is missing or cannot load.",
