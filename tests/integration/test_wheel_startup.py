@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from multiep.core.target import parse_target
 from multiep.formats.archives import TEMPLATES
-from multiep.formats.wheel_metadata import requirements_of, vendor_wheels
+from multiep.formats.wheel_metadata import requirements_of, vendor_wheels, whole_runtimes
 from multiep.pins.store import PinStore
 
 
@@ -19,6 +19,12 @@ def test_the_cudnn_extra_serves_the_gpus_of_the_builds_own_release(ort, taken, r
     lines = requirements_of(vendor_wheels(parse_target("win-x64-cuda"), pins.ort(ort).uses, pins))
     (cudnn,) = (Requirement(line).specifier for line in lines if "nvidia-cudnn" in line)
     assert (taken in cudnn, refused in cudnn) == (True, False)
+
+
+def test_the_openvino_extra_asks_for_the_release_that_intels_provider_was_linked_against():
+    pins = PinStore()
+    lines = whole_runtimes(parse_target("win-x64-cuda-openvino"), pins.ort("1.24.1").uses, pins)
+    assert list(lines) == ['openvino==2025.4.*; extra == "openvino"']
 
 
 def installed(site):

@@ -19,7 +19,7 @@ from multiep.core.layout import MANIFEST
 from multiep.core.manifest import GENERATOR, UNKNOWN_LICENSE, Manifest, encode_manifest
 from multiep.core.options import PackageOptions, timestamp
 from multiep.core.pins import ComponentPin, Download, RuntimePart
-from multiep.core.versions import is_older, major, numbers
+from multiep.core.versions import is_older, leading, major, numbers
 from multiep.formats.licenses import license_list
 from multiep.nvidia.sdks import CUDA
 from multiep.nvidia.support import first_to_drop_gpus
@@ -28,6 +28,7 @@ from multiep.pipeline.members import Member
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Contents, Plan
 from multiep.toolchain.sysroot import LIMITS
+from multiep.vendor.spec import runtime_kinds
 
 _LONGEST_NAME = 100  # the file's name must fit into 255 bytes, with the version and the tags
 _PROCESSORS = {
@@ -201,6 +202,15 @@ def vendor_wheels(target: Target, versions: Mapping[str, str], pins: PinStore) -
         for kind, pin in pinned.items()
     }
     return {kind: wheels for kind, wheels in found.items() if wheels}
+
+
+def whole_runtimes(target: Target, versions: Mapping[str, str], pins: PinStore) -> Iterator[str]:
+    """Yield an extra's requirement for each runtime that is one wheel. A provider takes only one release of it."""
+    for kind in (kind for kind in runtime_kinds(target.providers) if versions.get(kind) in pins.names(kind)):
+        for file in pins.component(kind, versions[kind]).files_for(target.platform.name):
+            if file.download.origin == "pypi":
+                name, version, *_ = file.download.file_name.split("-")
+                yield f'{name.replace("_", "-")}=={leading(version, 2)}.*; extra == "{kind}"'
 
 
 def _used_parts(stems: list[str], pinned: Mapping[str, ComponentPin]) -> list[RuntimePart]:

@@ -37,6 +37,7 @@ from multiep.formats.wheel_metadata import (
     requirements_of,
     vendor_wheels,
     wheel_contents,
+    whole_runtimes,
 )
 from multiep.formats.zip import compare_zip, write_zip
 from multiep.loader.compile import build_loader
@@ -131,7 +132,8 @@ def core_wheel(payload: Payload, target: Target, binding: Binding, plan: Plan) -
     wheels = {kind: downloads for kind, downloads in wheels.items() if kind not in inside}
     code = [*_upstream_files(binding), *_own_files(name, payload, target, binding, wheels, plan)]
     # A maker's own extra for a vendor's libraries gives way to ours, and to the libraries inside.
-    requirements = [line for line in binding.requirements if _extra_of(line) not in (*wheels, *inside)]
+    whole = whole_runtimes(target, binding.sdk_versions, plan.pins) if binding.is_published else ()
+    requirements = [line for line in (*binding.requirements, *whole) if _extra_of(line) not in (*wheels, *inside)]
     has_script = any(member.name == f"{PACKAGE}/tools/{_SCRIPT}.py" for member in code)
     titles = ", ".join(ep.title for ep in target.providers)
     about = Distribution(
