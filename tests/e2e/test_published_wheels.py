@@ -213,7 +213,7 @@ def test_on_windows_it_lists_directml_without_a_driver_and_cuda_with_one(tmp_pat
         with running(["wine", str(program), "-B", "program.py", CUDA], env=base | variables, talks=True) as child:
             said = "".join(lines_of(child, grace_seconds=0.2))
         assert child.returncode == 0, said
-        return json.loads(said.splitlines()[-1])
+        return json.loads(next(line for line in said.splitlines() if line.startswith("{")))  # the core prints too
 
     got = on_windows()
     assert (got["listed"], got["used"], got["answer"]) == ([DML, CPU], CPU, DENSE.expected)
