@@ -72,7 +72,7 @@ def bundle(tmp_path_factory, target, **keywords):
 @pytest.fixture(scope="module")
 def linux(tmp_path_factory):
     need_linux_x64("gcc")
-    wheel = bundle(tmp_path_factory, "linux-x64-cuda-openvino", ort="1.24.1", skip_smoke=True)
+    wheel = bundle(tmp_path_factory, "linux-x64-cuda-openvino", ort="1.24.1")
     return wheel, installed(wheel, tmp_path_factory.mktemp("é env") / "site-packages")
 
 

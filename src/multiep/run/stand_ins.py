@@ -30,7 +30,10 @@ from multiep.pins.store import PinStore
 from multiep.run.runners import made_once
 
 _NVML = {"linux": "libnvidia-ml.so.1", "windows": "nvml.dll"}
-_NVML_FUNCTIONS = ("nvmlInit_v2", "nvmlSystemGetDriverVersion", "nvmlShutdown")
+_NVML_FUNCTIONS = (
+    *("nvmlInit_v2", "nvmlSystemGetDriverVersion", "nvmlShutdown"),
+    *("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetCudaComputeCapability"),
+)
 _DRIVER_FUNCTIONS = ("cuInit", "cuDriverGetVersion", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName")
 NO_COMPILER = "they need a C compiler, and none is on PATH"
 _PROCESSORS = {"x64": "x86_64", "arm64": "aarch64"}
