@@ -70,6 +70,13 @@ def ep_matrix(session: nox.Session) -> None:
     session.run("pytest", "tests/e2e/ep_matrix.py", *session.posargs)
 
 
+@nox.session(name="combine-sweep", reuse_venv=True, default=False)
+def combine_sweep(session: nox.Session) -> None:
+    """Run single operators on the core of `bundle --combine` and on CUDA's own, under Wine; arguments go to pytest."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "tests/e2e/combine_sweep.py", *session.posargs)
+
+
 @nox.session(reuse_venv=True)
 def differential(session: nox.Session) -> None:
     """Hold the readers against other tools on damaged files; arguments go to scripts/differential.py."""

@@ -3,6 +3,7 @@
 import pytest
 from cuda_stand_ins import nvidia_machine
 from helpers import LASTING_CACHE, need
+from real_packages import unpacked
 from session_rig import (
     COMPILES,
     CRASHED,
@@ -105,9 +106,9 @@ def test_other_sessions_are_made_as_the_bare_core_makes_them(obey):
     assert [answer.split()[0] for answer in given] == ["ok"] * len(served) + ["error"] * len(rejected)
 
 
-def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, program, bundled):
+def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, program):
     models = operator_models(every=False)
-    results = sweep(program, runtime, bundled("win-x64-cuda") / "onnxruntime-runtime", models, "cuda-options")
+    results = sweep(program, runtime, unpacked("gpu-win") / "onnxruntime/capi", models, "cuda-options")
     assert results.differences == []
     assert sum(answer.startswith("ok") for answer in results.answers) > len(models) / 2
     assert results.launches > len(models) / 2

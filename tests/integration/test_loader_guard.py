@@ -152,6 +152,18 @@ def test_depth_and_shared_tables_take_no_stack_and_no_time(scan):
     assert scan(with_node(node), bytes(builder.Output())) == [False, False]
 
 
+@pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
+def test_threads_compile_models_at_once(sanitizer):
+    need_linux_x64("gcc", "setarch")
+    files = [SOURCES / f"{name}.c" for name in ("guard", "model_file", "model_scan", "system_posix", "text")]
+    flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-I", SOURCES)
+    ok("gcc", *STRICT, *flags, ROOT / "tests/support/guard_threads.c", *files, "-o", "threads")
+    models = (saved(name, built_in(name)) for name in ("BeamSearch", "Dense"))
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
+    # ThreadSanitizer cannot start where addresses are as random as newer kernels make them.
+    assert ok("setarch", "-R", "./threads", *models, env=environment) == "2500 compiled, 1500 refused"
+
+
 def guarded(bundled, release):
     """Return a function that obeys orders through a loader which takes the CPU's device for the guarded provider's."""
     runtime = bundled("linux-x64", release) / "onnxruntime-runtime"
