@@ -19,6 +19,7 @@ from session_rig import (
 )
 
 from multiep import api
+from multiep.audit.readers import read_binary
 from multiep.pins.store import PinStore
 from multiep.run.builtin_models import DENSE
 
@@ -112,3 +113,10 @@ def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, prog
     assert results.differences == []
     assert sum(answer.startswith("ok") for answer in results.answers) > len(models) / 2
     assert results.launches > len(models) / 2
+
+
+def test_packaging_the_folder_again_keeps_the_guard(runtime):
+    made = api.package(runtime, targets=["win-x64-cuda-dml"], skip_smoke=True, formats=["none"], out="again")
+    loaders = [read_binary(path).loader for path in made.folder.rglob("onnxruntime.dll")]
+    assert loaders
+    assert {rules.providers[0].refused_operators for rules in loaders} == {PAIR.refused_operators}
