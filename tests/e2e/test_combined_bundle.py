@@ -115,8 +115,9 @@ def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, prog
     assert results.launches > len(models) / 2
 
 
-def test_packaging_the_folder_again_keeps_the_guard(runtime):
-    made = api.package(runtime, targets=["win-x64-cuda-dml"], skip_smoke=True, formats=["none"], out="again")
-    loaders = [read_binary(path).loader for path in made.folder.rglob("onnxruntime.dll")]
-    assert loaders
-    assert {rules.providers[0].refused_operators for rules in loaders} == {PAIR.refused_operators}
+def test_packaging_the_folder_again_keeps_the_guard(runtime, cli):
+    """A folder has no pin. The loader would be made anew if other operators were found from its core."""
+    assert read_binary(runtime / "onnxruntime.dll").loader.providers[0].refused_operators == PAIR.refused_operators
+    result = cli("package", runtime, "--target", "win-x64-cuda-dml", "--skip-smoke", "--format", "none")
+    assert result.code == 0, result.err
+    assert "Building the loader" not in result.err
