@@ -79,7 +79,8 @@ def test_a_provider_that_crashes_without_a_driver_is_still_shown_to_load(cli, mo
     assert "stand-in driver" in cuda["reason"]
     assert not list(Path(data["folder"]).rglob("libcuda.so*"))
     monkeypatch.setenv("PATH", "")
-    (cuda,) = api.smoke(data["folder"], eps=["cuda"]).providers
+    monkeypatch.setenv("MULTIEP_CACHE", str(Path("without zig").absolute()))
+    (cuda,) = api.smoke(data["folder"], eps=["cuda"], offline=True).providers
     assert cuda.state == "not-run"
     assert "no libcuda.so.1" in cuda.reason
 

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from helpers import compile_library, glibc_loads, need_linux_x64, rewrite
 from real_packages import files, link_into
 
 from multiep import api
+from multiep.run.runners import runner_for
 
 pytestmark = pytest.mark.network
 LINUX, WINDOWS = ("linux-x64-cuda-openvino", "1.24.1"), ("win-x64-cuda-dml",)
@@ -156,6 +158,15 @@ def test_with_no_compiler_on_path_the_pinned_one_serves_and_with_neither_there_i
     (cuda,) = result.json["providers"]
     assert (result.code, cuda["state"], set(outcomes(cuda).values())) == (0, "not-run", {"not-run"})
     assert "Not tried on stand-ins: they need a C compiler" in cuda["reason"]
+
+
+@pytest.mark.usefixtures("wine")
+def test_the_pinned_compiler_makes_the_stand_ins_for_windows_too(cli, tmp_path, monkeypatch):
+    """A Windows host often has no compiler. Here Wine's runner is made to have none."""
+    monkeypatch.setattr("multiep.run.core.runner_for", lambda *given: replace(runner_for(*given), compiler=None))
+    folder = link_into(tmp_path / "plain", files("gpu-win", "*.dll"))
+    (cuda,) = cli("smoke", folder, "--ep", "cuda", "--json").json["providers"]
+    assert (cuda["state"], outcomes(cuda)) == ("not-run", COMPLETED)
 
 
 def test_a_plugin_runs_behind_the_loader(cli, linked):
