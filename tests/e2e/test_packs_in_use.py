@@ -77,8 +77,8 @@ class Shipped:
         env = first.env(folders=[each.folder for each in others]) | {"XDG_DATA_HOME": str(Path("user").absolute())}
         if self.is_windows:  # Wine sets LOCALAPPDATA itself, so the variable is changed inside
             user = "Z:" + env["XDG_DATA_HOME"].replace("/", "\\")
-            (folder / "start.bat").write_text(f"@set LOCALAPPDATA={user}\n@program.exe\n")
-        command = command or (["wine", "cmd", "/c", "start.bat"] if self.is_windows else [folder / "program.exe"])
+            (folder / "run.bat").write_text(f"@set LOCALAPPDATA={user}\n@program.exe\n")
+        command = command or (["wine", "cmd", "/c", "run.bat"] if self.is_windows else [folder / "program.exe"])
         return ok(*command, env=env | dict(variables), cwd=folder, encoding="utf-8").splitlines()
 
     def outcome(self, folder, *libraries, **machine):
@@ -153,10 +153,13 @@ def test_a_pack_in_the_users_folder_is_used_unless_it_is_for_another_base(shippe
     assert shipped.outcome(folder) == ("my äpp/packs/mine/cuda", "CUDA")
 
 
-@pytest.mark.parametrize(
-    ("shipped", "language"), [("linux", "c"), ("linux", "csharp"), ("wine", "c")], indirect=["shipped"]
-)
-def test_the_manuals_selector_programs_use_a_pack_wherever_the_loader_finds_it(shipped, request, language):
+def test_the_manuals_selector_programs_use_a_pack_wherever_the_loader_finds_it(shipped, request):
+    for language in ("c",) if shipped.is_windows else ("c", "csharp"):
+        check_manuals_program(shipped, request, language)
+        shutil.rmtree("my äpp")
+
+
+def check_manuals_program(shipped, request, language):
     source = Path("a.c" if language == "c" else "a.cs").absolute()
     source.write_text(manuals_program(language))
     folder, command = shipped.application(*[source] * (language == "c")), None
@@ -166,8 +169,17 @@ def test_the_manuals_selector_programs_use_a_pack_wherever_the_loader_finds_it(s
         shutil.copy(shipped.folder / "MultiepSelector.cs", folder)
         csharp_program(folder, f"-r:{managed}", source)
         command = [dotnet_home() / "dotnet", "program.dll"]
+    if shipped.is_windows:  # the selector looks for no driver on PATH
+        for driver in nvidia_machine(shipped["cu12"]).folder.glob("nv[cm][ul]*.dll"):
+            shutil.copy(driver, folder)
     lines = shipped.run(folder, command=command)
     assert (lines[0], lines[-1]) == ("This machine wants cu12", "The session runs on CPU")
     assert re.fullmatch("CUDA is skipped: .*no pack.*; this machine wants the pack cu12", lines[2], re.IGNORECASE)
     linked(shipped["cu12"], folder / "packs/cu12")
     assert shipped.run(folder, command=command)[-1] == "The session runs on CUDA"
+    if language == "csharp":  # a program that installs its pack before its first use of ONNX Runtime
+        (folder / "packs").rename(folder / "downloaded")
+        installing = 'System.IO.Directory.Move("downloaded", Selector.CoreFolder() + "/packs");\nvar wanted'
+        source.write_text(manuals_program(language).replace("var wanted", installing))
+        csharp_program(folder, f"-r:{managed}", source)
+        assert shipped.run(folder, command=command)[-1] == "The session runs on CUDA"
