@@ -3,6 +3,7 @@
 import pytest
 from cuda_stand_ins import nvidia_machine
 from helpers import LASTING_CACHE, need
+from real_packages import unpacked
 from session_rig import (
     COMPILES,
     CRASHED,
@@ -18,6 +19,7 @@ from session_rig import (
 )
 
 from multiep import api
+from multiep.audit.readers import read_binary
 from multiep.pins.store import PinStore
 from multiep.run.builtin_models import DENSE
 
@@ -105,9 +107,17 @@ def test_other_sessions_are_made_as_the_bare_core_makes_them(obey):
     assert [answer.split()[0] for answer in given] == ["ok"] * len(served) + ["error"] * len(rejected)
 
 
-def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, program, bundled):
+def test_other_operators_do_what_they_do_on_the_providers_own_core(runtime, program):
     models = operator_models(every=False)
-    results = sweep(program, runtime, bundled("win-x64-cuda") / "onnxruntime-runtime", models, "cuda-options")
+    results = sweep(program, runtime, unpacked("gpu-win") / "onnxruntime/capi", models, "cuda-options")
     assert results.differences == []
     assert sum(answer.startswith("ok") for answer in results.answers) > len(models) / 2
     assert results.launches > len(models) / 2
+
+
+def test_packaging_the_folder_again_keeps_the_guard(runtime, cli):
+    """A folder has no pin. The loader would be made anew if other operators were found from its core."""
+    assert read_binary(runtime / "onnxruntime.dll").loader.providers[0].refused_operators == PAIR.refused_operators
+    result = cli("package", runtime, "--target", "win-x64-cuda-dml", "--skip-smoke", "--format", "none")
+    assert result.code == 0, result.err
+    assert "Building the loader" not in result.err
