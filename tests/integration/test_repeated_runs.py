@@ -100,6 +100,26 @@ def test_a_package_that_the_user_signed_is_set_aside(stand_ins, command, kept):
     assert package.name in listed(package.parent)
 
 
+@pytest.mark.parametrize("then", ["sha256sum *.zip *.json > SHA256SUMS", "rm SHA256SUMS"])
+def test_a_changed_package_is_kept_whatever_became_of_the_list(stand_ins, then):
+    (package,) = run(BUNDLE)
+    with zipfile.ZipFile(package, "a") as archive:
+        archive.writestr("signature", b"signed")
+    ok("sh", "-c", then, cwd=package.parent)
+    run(BUNDLE)
+    kept = package.parents[1] / "set-aside/packages"
+    assert (present(kept), member(kept / package.name, "signature")) == ([package.name], b"signed")
+    assert listed(package.parent) == present(package.parent)
+
+
+def test_an_sbom_that_the_user_edited_is_set_aside(stand_ins):
+    (package,) = run(BUNDLE)
+    sbom = package.with_name(f"{package.name}.cdx.json")
+    sbom.write_text(edited := sbom.read_text().replace("{", '{"signature": {},', 1))
+    run(BUNDLE)
+    assert (package.parents[1] / "set-aside/packages" / sbom.name).read_text() == edited
+
+
 @pytest.mark.parametrize(
     ("flags", "word"),
     [

@@ -70,7 +70,6 @@ def publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequ
     """
     check_output_folder(folder, list(sums))
     listed = _brought_up_to_date(read_sums(folder), folder)
-    _keep_changed(folder, listed, sums, packages)
     others = [line for line in listed if line.name not in sums]
     outdated = [
         line
@@ -78,7 +77,9 @@ def publish(scratch: Path, folder: Path, sums: Mapping[str, str], packages: Sequ
         if _package_of(line.name) in packages
         and (folder / line.name).is_file()
         and line.checksum == sha256_of(folder / line.name)
+        and _may_be_ours(folder / line.name, line.checksum)
     ]
+    _keep_changed(folder, listed, sums, packages)
     meanwhile, final = scratch / f"{SUMS}.meanwhile", scratch / SUMS
     write_sums(meanwhile, others)
     write_sums(final, [*(line for line in others if line not in outdated), *starmap(Line.of, sums.items())])
@@ -114,13 +115,25 @@ def _brought_up_to_date(lines: Sequence[Line], folder: Path) -> list[Line]:
 
 
 def _keep_changed(folder: Path, listed: Sequence[Line], sums: Mapping[str, str], packages: Sequence[str]) -> None:
-    """Set aside each package that is about to be replaced and is not as a run left it, such as a signed one."""
-    known = {(line.name, line.checksum) for line in listed} | set(sums.items())
+    """Set aside each package or SBOM that is about to be replaced and is not as a run left it, such as a signed one."""
+    known = {(line.name, line.checksum) for line in listed}
     is_in_output = folder.name == PACKAGES and (folder.parent / METADATA).is_dir()
     place = folder.parent / SET_ASIDE / PACKAGES if is_in_output else folder / SET_ASIDE
-    for path in (folder / name for name in sums if _package_of(name) in packages):
-        if path.is_file() and (path.name, sha256_of(path)) not in known:
+    going = [name for name in sums if _package_of(name.removesuffix(SBOM_SUFFIX)) in packages]
+    for path in (folder / name for name in sorted(going) if (folder / name).is_file()):  # a package before its SBOM
+        checksum = sha256_of(path)
+        if checksum != sums.get(path.name) and not ((path.name, checksum) in known and _may_be_ours(path, checksum)):
             set_aside(path, place / path.name)
+
+
+def _may_be_ours(path: Path, checksum: str) -> bool:
+    """Ask the SBOM. The list cannot tell, since whoever signs a package is likely to write its checksum there."""
+    sbom = path.with_name(path.name.removesuffix(SBOM_SUFFIX) + SBOM_SUFFIX)
+    if not sbom.is_file():
+        return True
+    text, names = sbom.read_bytes(), {line.name for line in read_sums(path.parent)}
+    was_killed = bool(names) and names.isdisjoint((path.name, sbom.name))  # between the package and its SBOM, perhaps
+    return b'"multiep"' in text and (path == sbom or was_killed or checksum.encode() in text)
 
 
 def _has_checksum(lines: Sequence[Line]) -> bool:
