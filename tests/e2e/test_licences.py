@@ -76,6 +76,19 @@ def test_files_of_an_unnamed_ep_stay_out(bundled, ep, other, expected):
     assert not api.inspect(folder / "runtimes", target="win-arm64-dml-webgpu").ok
 
 
+@pytest.mark.parametrize(("ep", "codes"), [("dml", []), ("webgpu", ["missing-optional-library"])])
+def test_an_application_has_no_manifest_to_say_that_an_ep_was_left_out(libraries, ep, codes):
+    folder = libraries(f"win-arm64-{ep}")
+    inspection = api.inspect(folder)
+    assert (inspection.ok, [finding.code for finding in inspection.findings]) == (True, codes)
+    assert [overview.providers for overview in inspection.bundles] == [("cpu", ep)]
+
+
+def test_explain_blames_the_library_of_an_ep_that_was_left_out(cli, libraries):
+    Path("log").write_text("dml_provider_factory.cc(524): Exception(1) tid(8) 887A0004\n")
+    assert "DirectML.dll, and does not find it" in cli("explain", "log", libraries("win-arm64-webgpu")).out
+
+
 def test_smoke_does_not_try_an_ep_that_was_left_out(bundled):
     assert [result.name for result in api.smoke(bundled("win-arm64-webgpu")).providers] == ["cpu", "webgpu"]
 

@@ -108,8 +108,17 @@ class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     def is_left_out(self, core: Binary, ep: ExecutionProvider) -> bool:
         """Tell whether an EP inside the core ships without its libraries, because the target does not name it."""
-        named = self.named_providers(core)
+        if (named := self.named_providers(core)) is None:
+            named = self.equipped_providers(core) or None
         return named is not None and ep not in named and bool(self.lacks_for(core, ep))
+
+    def equipped_providers(self, core: Binary) -> list[ExecutionProvider]:
+        """List the EPs inside the core whose libraries ship with it. Where no target is named, they suggest one."""
+        if any(found.owners_of(core.path) for found in self.bundle.applications_of(core.path)):
+            return []  # a package is installed whole, so nobody chose among its files
+        has = self.built_with.get(core, {})
+        inside = (ep for ep in registry.providers().values() if not ep.library and has.get(ep.name))
+        return [ep for ep in inside if ep.further_libraries(core.os) and not self.lacks_for(core, ep)]
 
     @cached_property
     def links(self) -> tuple[Link, ...]:

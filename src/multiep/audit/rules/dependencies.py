@@ -63,6 +63,10 @@ def _case(link: Link, facts: Facts) -> tuple[str, Path | None] | None:
         return None
     if link.wanted.optional:
         return ("missing-optional-library", None) if link.wanted.purpose else None
+    # Only a warning: a bundle for the core's other EP has the same files as one that has lost this library.
+    equipped = facts.equipped_providers(link.importer) if named is None else []
+    if equipped and is_for_other_ep(link, equipped) and not facts.bundle.with_stem(split_name(link.wanted.name).stem):
+        return "missing-optional-library", None
 
     importer, absent, bundle = link.importer, link.absent_path, facts.bundle
     alike = sorted(
