@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import need, write_files
+from real_packages import files, link_into
 
 from multiep import api
 from multiep.core.unpack import unpack
@@ -82,6 +83,12 @@ def test_an_application_has_no_manifest_to_say_that_an_ep_was_left_out(libraries
     inspection = api.inspect(folder)
     assert (inspection.ok, [finding.code for finding in inspection.findings]) == (True, codes)
     assert [overview.providers for overview in inspection.bundles] == [("cpu", ep)]
+
+
+def test_npms_own_package_needs_all_its_libraries(tmp_path):
+    whole = files("node", "**/win32/arm64/*")
+    link_into(tmp_path / "app", [file for file in whole if file.name != "DirectML.dll"])
+    assert [finding.code for finding in api.inspect(tmp_path / "app").findings] == ["missing-dependency"]
 
 
 def test_explain_blames_the_library_of_an_ep_that_was_left_out(cli, libraries):

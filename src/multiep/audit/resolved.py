@@ -114,7 +114,8 @@ class ResolvedBundle(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     def equipped_providers(self, core: Binary) -> list[ExecutionProvider]:
         """List the EPs inside the core whose libraries ship with it. Where no target is named, they suggest one."""
-        if any(found.owners_of(core.path) for found in self.bundle.applications_of(core.path)):
+        is_owned = any(found.owners_of(core.path) for found in self.bundle.applications_of(core.path))
+        if is_owned or self.bundle.tree.in_folder(core.path.parent, r".*\.node"):
             return []  # a package is installed whole, so nobody chose among its files
         has = self.built_with.get(core, {})
         inside = (ep for ep in registry.providers().values() if not ep.library and has.get(ep.name))
