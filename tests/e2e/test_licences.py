@@ -83,6 +83,7 @@ def test_an_application_has_no_manifest_to_say_that_an_ep_was_left_out(libraries
     inspection = api.inspect(folder)
     assert (inspection.ok, [finding.code for finding in inspection.findings]) == (True, codes)
     assert [overview.providers for overview in inspection.bundles] == [("cpu", ep)]
+    assert [result.name for result in api.smoke(folder).providers] == ["cpu", ep]
 
 
 def test_npms_own_package_needs_all_its_libraries(tmp_path):

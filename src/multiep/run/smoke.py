@@ -135,7 +135,10 @@ def _provider_file(core: Core, ep: ExecutionProvider) -> Path | None:
 def _has_provider(core: Core, ep: ExecutionProvider) -> bool:
     """Say whether to try this EP. A damaged library is tried, and a plugin with its name is tried as a plugin."""
     if (file := _provider_file(core, ep)) is None:
-        described = ResolvedBundle(bundle=core.bundle, criteria=Criteria(), loads=())
+        has = {
+            each.name: is_built_with(core.binary, each) for each in registry.providers().values() if not each.library
+        }
+        described = ResolvedBundle(bundle=core.bundle, criteria=Criteria(), loads=(), built_with={core.binary: has})
         return bool(is_built_with(core.binary, ep)) and not described.is_left_out(core.binary, ep)
     binary = None
     with suppress(DamagedError, OSError):
