@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import need, write_files
+from real_packages import files, link_into
 
 from multiep import api
 from multiep.core.unpack import unpack
@@ -74,6 +75,26 @@ def test_files_of_an_unnamed_ep_stay_out(bundled, ep, other, expected):
     (note,) = api.inspect(folder / "runtimes", target=target).findings
     assert (note.code, note.fix.rpartition("then ")[2]) == ("unshipped-provider", f"add {other} to the target.")
     assert not api.inspect(folder / "runtimes", target="win-arm64-dml-webgpu").ok
+
+
+@pytest.mark.parametrize(("ep", "codes"), [("dml", []), ("webgpu", ["missing-optional-library"])])
+def test_an_application_has_no_manifest_to_say_that_an_ep_was_left_out(libraries, ep, codes):
+    folder = libraries(f"win-arm64-{ep}")
+    inspection = api.inspect(folder)
+    assert (inspection.ok, [finding.code for finding in inspection.findings]) == (True, codes)
+    assert [overview.providers for overview in inspection.bundles] == [("cpu", ep)]
+    assert [result.name for result in api.smoke(folder).providers] == ["cpu", ep]
+
+
+def test_npms_own_package_needs_all_its_libraries(tmp_path):
+    whole = files("node", "**/win32/arm64/*")
+    link_into(tmp_path / "app", [file for file in whole if file.name != "DirectML.dll"])
+    assert [finding.code for finding in api.inspect(tmp_path / "app").findings] == ["missing-dependency"]
+
+
+def test_explain_blames_the_library_of_an_ep_that_was_left_out(cli, libraries):
+    Path("log").write_text("dml_provider_factory.cc(524): Exception(1) tid(8) 887A0004\n")
+    assert "DirectML.dll, and does not find it" in cli("explain", "log", libraries("win-arm64-webgpu")).out
 
 
 def test_smoke_does_not_try_an_ep_that_was_left_out(bundled):
