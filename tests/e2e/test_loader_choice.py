@@ -1,6 +1,5 @@
 """The loader in front of real published cores, driven by a C program on Linux and under Wine."""
 
-import os
 import random
 import shutil
 from dataclasses import dataclass, replace
@@ -110,7 +109,9 @@ class Installed:
         self.source = next(bundle.glob("runtimes/*/native"))
         self.folder = link_into(Path("my prögram 程序").absolute(), self.source.iterdir())
         if not system.is_windows:  # as --with-vendor would bring them
-            link_into(self.folder, [*files("openvino-ep-linux", "libopenvino*"), *files("openvino-ep-linux", "libtbb*")])
+            link_into(
+                self.folder, [*files("openvino-ep-linux", "libopenvino*"), *files("openvino-ep-linux", "libtbb*")]
+            )
         self.rules = read_binary(self.source / system.loader).loader
 
     def machine(self, **traits):
@@ -142,7 +143,9 @@ def bundle_for(tmp_path_factory):
     @cache
     def bundle(system):
         target, ort = system.bundle
-        return api.bundle(target, ort=ort, out=tmp_path_factory.mktemp("bundle"), formats=["none"], skip_smoke=True).folder
+        return api.bundle(
+            target, ort=ort, out=tmp_path_factory.mktemp("bundle"), formats=["none"], skip_smoke=True
+        ).folder
 
     return bundle
 
@@ -229,10 +232,8 @@ def test_a_library_that_does_not_load_is_named_with_what_it_lacks(installed, sys
     make(absent)
     make(machine.folder / system.cudnn, absent, code="int answer(void); int use(void) { return answer(); }")
     assert_refused(installed.ask("export=_CUDA", machine=machine), system.cudnn, absent.name, "Install CUDA 12")
-    assert installed.ask(f"MultiepAddSearchPath={system.seen(absent.parent)}", "MultiepChooseCore", machine=machine) == [
-        "1",
-        "cuda" if system.is_windows else system.other,  # on Linux a library's imports are the system's to find
-    ]
+    steps = (f"MultiepAddSearchPath={system.seen(absent.parent)}", "MultiepChooseCore")
+    assert installed.ask(*steps, machine=machine) == ["1", "cuda"]
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut short", "the loader"])
@@ -345,6 +346,17 @@ def test_nothing_comes_from_the_working_folder(installed, system, planted):
 
 
 @on_linux
+def test_a_library_that_another_imports_does_not_come_from_the_working_folder(installed):
+    machine, (first, *_, last) = installed.machine(), installed.rules.providers[0].needs
+    compile_library(machine.folder / first, machine.folder / last)
+    shutil.copy(machine.folder / last, last)
+    answers = installed.ask(
+        "MultiepChooseCore", f"loaded={last}", machine=machine, LD_LIBRARY_PATH=f":{machine.folder}"
+    )
+    assert answers == ["cuda", str(machine.folder / last)]
+
+
+@on_linux
 def test_it_finds_its_cores_through_a_link_and_after_a_change_of_folder(installed, system):
     Path("elsewhere").mkdir()
     Path("elsewhere", system.loader).symlink_to(installed.folder / system.loader)
@@ -359,7 +371,12 @@ def test_a_long_path(installed, system):
     machine = installed.machine()
     move_vendor_libraries(machine, deep / "cuda_v12")
     loader = "\\\\?\\" * system.is_windows + system.seen(deep / system.loader)
-    assert installed.ask("providers", "export=_CUDA", machine=machine, loader=loader) == [f"{CUDA} {CPU}", "ok"]
+    providers, appended = installed.ask("providers", "export=_CUDA", machine=machine, loader=loader)
+    if system.is_windows:  # where the core itself would not find its provider
+        assert (system.listed in providers, CUDA in providers) == (True, False)
+        assert_refused([appended], "more than 259 letters", "Move it to a shorter one")
+    else:
+        assert (providers, appended) == (f"{CUDA} {CPU}", "ok")
 
 
 # Threads, the loader lock and fork
@@ -467,7 +484,12 @@ def test_foreign_and_damaged_packs_are_named_and_not_used(installed):
     (packs / "folder" / PACK_RULES).mkdir(parents=True)
     numbers, refusal = installed.ask(model("Dense"), "export=_CUDA", machine=installed.machine())
     assert numbers == DENSE_ON_THE_CPU
-    causes = ("for ONNX Runtime 1.2.3", "another build", "for linux-arm64", f"cut is not used: its {PACK_RULES} is damaged")
+    causes = (
+        "for ONNX Runtime 1.2.3",
+        "another build",
+        "for linux-arm64",
+        f"cut is not used: its {PACK_RULES} is damaged",
+    )
     assert_refused([refusal], "no pack that has it is installed", *causes)
 
 
@@ -490,7 +512,9 @@ def mutated(text, chance):
     for _ in range(chance.randint(1, 4)):
         at = chance.randrange(len(lines))
         fields = lines[at].split(b"\t")
-        fields[chance.randrange(len(fields))] = chance.choice([b"", b"9" * 40, b"%s%n", b"x" * 9000, chance.randbytes(9)])
+        fields[chance.randrange(len(fields))] = chance.choice(
+            [b"", b"9" * 40, b"%s%n", b"x" * 9000, chance.randbytes(9)]
+        )
         changes = [b"", lines[at][: chance.randrange(20)] + b"\n", b"\t".join(fields), chance.choice(lines)]
         lines[at] = chance.choice(changes)
     return b"".join(lines)
@@ -511,7 +535,7 @@ def test_under_asan_and_ubsan_with_damaged_rules(installed):
     chance, text = random.Random(24), good.with_name(PACK_RULES).read_bytes()
     shutil.rmtree(good.parent)
     for number in range(300):
-        pack = write_files(installed.folder / f"packs/{number}", dict.fromkeys(os.listdir(installed.source), ""))
+        pack = write_files(installed.folder / f"packs/{number}", {file.name: "" for file in installed.source.iterdir()})
         (pack / PACK_RULES).write_bytes(mutated(text, chance))
     for traits in ({"gpus": [35, 86, 120]}, {"gpus": [30]}, {"driver": "470.82"}):
         numbers, refusal = installed.ask(model("Dense"), "export=_CUDA", machine=installed.machine(**traits), **quiet)

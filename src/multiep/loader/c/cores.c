@@ -86,20 +86,26 @@ static Search search_for_parts(const Core *core, const ProviderRules *rules) {
   return search;
 }
 
-/* Returns the cause for the first that does not load. One may import a later one, so it goes round while any loads. */
+/* Else the system would look for the imported ones itself, and perhaps in the working folder. */
+static void add_after_its_imports(List *ordered, List *seen, const char *name, List names, Search search) {
+  if (!list_has_text(names, name) || list_has_text(*seen, name)) return;
+  list_add(seen, name);
+  const List files = library_files(name, search), imports = files.count ? system_imports(files.items[0]) : (List){0};
+  FOR_EACH(const char, import, imports) add_after_its_imports(ordered, seen, import, names, search);
+  list_add(ordered, name);
+}
+
+/* Returns the cause for the first that does not load. */
 static const char *open_all(List names, Search search, List *opened) {
-  for (;;) {
-    List left = {0};
-    const char *first_cause = NULL, *cause = NULL;
-    FOR_EACH(const char, name, names) {
-      void *library = library_open(name, search, &cause);
-      if (library) list_add(opened, library);
-      else list_add(&left, name);
-      if (!first_cause) first_cause = cause;
-    }
-    if (!left.count || left.count == names.count) return first_cause;
-    names = left;
+  List ordered = {0}, seen = {0};
+  const char *first_cause = NULL, *cause = NULL;
+  FOR_EACH(const char, name, names) add_after_its_imports(&ordered, &seen, name, names, search);
+  FOR_EACH(const char, name, ordered) {
+    void *library = library_open(name, search, &cause);
+    if (library) list_add(opened, library);
+    else if (!first_cause) first_cause = cause;
   }
+  return first_cause;
 }
 
 /* Whatever is loaded by its path is found by its name afterwards, by the provider and by the vendor's own code. */
@@ -131,11 +137,26 @@ static void close_libraries(List libraries) {
   while (libraries.count) system_close_library(libraries.items[--libraries.count]);
 }
 
+/* A core finds its providers through a buffer of MAX_PATH, whatever paths Windows allows. */
+static const char *why_out_of_reach(const Core *core, const ProviderRules *rules) {
+  enum { LONGEST_ON_WINDOWS = 259 };
+  FOR_EACH(const char, name, rules->beside_core) {
+    const char *path = path_join(core->own_folders.items[0], name);
+    int letters = 0;
+    for (const char *at = path; *at; at++) letters += (*at & 0xC0) != 0x80;
+    if (PATH_SEPARATOR == '\\' && letters > LONGEST_ON_WINDOWS)
+      return text_format("ONNX Runtime cannot open a path of more than %d letters, and %s has %d. Move it to a shorter one.",
+                         LONGEST_ON_WINDOWS, path, letters);
+  }
+  return NULL;
+}
+
 static const Trial *make_trial(const Core *core, const ProviderRules *rules) {
   Trial *trial = system_allocate(sizeof *trial);
   Search beside_core = {.stops_here = true};
   list_add(&beside_core.folders, core->own_folders.items[0]);
   trial->failure = missing_from(rules->beside_core, beside_core, INSTALL_AGAIN);
+  if (!trial->failure) trial->failure = why_out_of_reach(core, rules);
   if (!trial->failure && rules->serves.count) {
     const Machine *machine = this_machine();
     trial->failure = machine_why_not(machine, rules->serves);

@@ -35,8 +35,8 @@ static const char *open_imports(const char *path, Search search, int depth, List
     const char *why = NULL;
     if (list_has_text(leave, name)) continue;
     void *library = open_named(name, further, depth + 1, &why);
-    if (!library) return why;
-    list_add(opened, library);
+    if (library) list_add(opened, library);
+    else if (!SYSTEM_FINDS_IMPORTS) return why;
   }
   return NULL;
 }
@@ -72,5 +72,5 @@ void *library_open_file(const char *path, Search search, const char **why) { ret
 void *library_open(const char *name, Search search, const char **why) { return open_named(name, search, 0, why); }
 
 const char *library_open_imports(const char *path, Search search, List leave, List *opened) {
-  return open_imports(path, search, 0, leave, opened);
+  return SYSTEM_FINDS_IMPORTS ? NULL : open_imports(path, search, 0, leave, opened);
 }

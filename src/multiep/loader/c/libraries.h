@@ -15,7 +15,8 @@ List library_files(const char *name, Search search);
 void *library_open_file(const char *path, Search search, const char **why);
 /* Returns the first file of that name that loads, or NULL and the cause. */
 void *library_open(const char *name, Search search, const char **why);
-/* Loads what a file imports, but for the names to leave, and adds it to opened. Returns NULL, or the cause. */
+/* Where the system would give a bare code for a missing one, loads what a file imports, but for the names to leave,
+ * and adds it to opened. Returns NULL, or the cause. */
 const char *library_open_imports(const char *path, Search search, List leave, List *opened);
 
 #endif

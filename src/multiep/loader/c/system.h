@@ -18,6 +18,13 @@
 #define SEARCH_VARIABLE "LD_LIBRARY_PATH"
 #endif
 
+/* Elsewhere a file may say where its imports lie, and the system's own error names one that is missing. */
+#ifdef _WIN32
+enum { SYSTEM_FINDS_IMPORTS = 0 };
+#else
+enum { SYSTEM_FINDS_IMPORTS = 1 };
+#endif
+
 typedef void (*Function)(void);
 
 /* Returns zeroed memory, and never NULL. */
@@ -49,7 +56,7 @@ List system_library_paths(const char *name);
 List system_search_variable(void);
 /* Returns the path of the library that the process has loaded under this name, or NULL. */
 char *system_loaded_path(const char *name);
-/* Returns the names that a library imports, where the system's own errors would not name a missing one. */
+/* Returns the names of the libraries that a file imports, without running any of it. */
 List system_imports(const char *path);
 /* Returns a library, or NULL and the cause. */
 void *system_open_library(const char *path, const char **why);

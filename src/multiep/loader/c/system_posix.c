@@ -138,11 +138,6 @@ List system_search_variable(void) {
   return text_split(value ? value : "", ":;");
 }
 
-List system_imports(const char *path) {
-  (void)path;
-  return (List){0};
-}
-
 void system_close_library(void *library) { dlclose(library); }
 
 Function system_function(void *library, const char *name) { return (Function)dlsym(library, name); }
@@ -221,20 +216,61 @@ char *system_loaded_path(const char *name) {
   return path;
 }
 
+static bool read_at(int file, uint64_t place, void *bytes, size_t size) {
+  return pread(file, bytes, size, (off_t)place) == (ssize_t)size;
+}
+
+/* Returns false past the last segment, and for a file that is not 64-bit ELF. */
+static bool read_segment(int file, size_t number, Elf64_Phdr *segment) {
+  Elf64_Ehdr header;
+  return read_at(file, 0, &header, sizeof header) && !memcmp(header.e_ident, ELFMAG "\2", SELFMAG + 1) &&
+         number < header.e_phnum && read_at(file, header.e_phoff + number * sizeof *segment, segment, sizeof *segment);
+}
+
 /* dlopen maps a file that was cut short, as by a broken download, and then dies of SIGBUS. */
 static bool is_cut_short(const char *path) {
   const int file = open_to_read(path);
   if (file < 0) return false;
   const uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
   bool is_short = false;
-  Elf64_Ehdr header;
   Elf64_Phdr segment;
-  if (pread(file, &header, sizeof header, 0) == sizeof header && !memcmp(header.e_ident, ELFMAG "\2", SELFMAG + 1))
-    for (size_t at = 0; at < header.e_phnum && !is_short; at++)
-      is_short = pread(file, &segment, sizeof segment, (off_t)(header.e_phoff + at * sizeof segment)) != sizeof segment ||
-                 (segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size);
+  for (size_t at = 0; read_segment(file, at, &segment); at++)
+    is_short |= segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size;
   close(file);
   return is_short;
+}
+
+static uint64_t place_of_address(int file, uint64_t address) {
+  Elf64_Phdr segment;
+  for (size_t at = 0; read_segment(file, at, &segment); at++)
+    if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
+      return segment.p_offset + (address - segment.p_vaddr);
+  return 0;
+}
+
+static void add_imports(List *names, int file, uint64_t dynamic_section) {
+  enum { MOST_ENTRIES = 128, LONGEST_NAME = 255 };
+  Elf64_Dyn entries[MOST_ENTRIES + 1] = {0};
+  uint64_t strings = 0;
+  if (pread(file, entries, MOST_ENTRIES * sizeof *entries, (off_t)dynamic_section) < 0) return;
+  for (const Elf64_Dyn *entry = entries; entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag == DT_STRTAB) strings = place_of_address(file, entry->d_un.d_ptr);
+  for (const Elf64_Dyn *entry = entries; strings && entry->d_tag != DT_NULL; entry++) {
+    char name[LONGEST_NAME + 1] = {0};
+    if (entry->d_tag == DT_NEEDED && pread(file, name, LONGEST_NAME, (off_t)(strings + entry->d_un.d_val)) > 0)
+      list_add(names, text_format("%s", name));
+  }
+}
+
+List system_imports(const char *path) {
+  List names = {0};
+  const int file = open_to_read(path);
+  if (file < 0) return names;
+  Elf64_Phdr segment;
+  for (size_t at = 0; read_segment(file, at, &segment); at++)
+    if (segment.p_type == PT_DYNAMIC) add_imports(&names, file, segment.p_offset);
+  close(file);
+  return names;
 }
 
 /* glibc does not tell. It holds the lock where the program has called the dynamic linker, which has called us. */
@@ -261,6 +297,11 @@ List system_library_paths(const char *name) {
 char *system_loaded_path(const char *name) {
   (void)name; /* on macOS a library is known by its path */
   return NULL;
+}
+
+List system_imports(const char *path) {
+  (void)path; /* they are paths too */
+  return (List){0};
 }
 
 static bool is_cut_short(const char *path) {
