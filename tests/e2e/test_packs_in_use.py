@@ -15,7 +15,7 @@ from selector_rig import SOURCES, csc, csharp_program, dotnet_home, manuals_prog
 from multiep import api
 from multiep.audit.readers import read_binary
 from multiep.core.files import link_or_copy
-from multiep.core.loader_rules import PACK_RULES
+from multiep.core.layout import PACK_RULES
 from multiep.core.pack_index import read_index
 
 pytestmark = pytest.mark.network

@@ -13,7 +13,8 @@ from real_packages import dotnet_home
 
 from multiep.core import registry
 from multiep.core.host import detect_host
-from multiep.core.loader_rules import PACK_RULES, CoreRules, LoaderRules, ProviderRules
+from multiep.core.layout import PACK_RULES
+from multiep.core.loader_rules import CoreRules, LoaderRules, ProviderRules
 from multiep.core.pack_index import Base, InstalledFile, Pack, PackageFile, PackIndex
 from multiep.core.paths import cache_root
 from multiep.core.versions import numbers

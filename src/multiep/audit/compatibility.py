@@ -72,7 +72,7 @@ def _is_for_callers(binary: Binary) -> bool:
 def _offer(views: Sequence[Overview], ptx_driver: str | None) -> Offer:
     with_code = [view for view in views if view.gpu_grid]
     return Offer(
-        eps=frozenset(name for view in views for name in (*view.providers, *view.plugins)),
+        eps=frozenset(name for view in views for name in {*view.providers, *view.plugins} - view.unusable),
         ort=max(filter(None, (view.ort for view in views)), key=numbers, default=None),
         gpus={sm: way for view in with_code for sm, way in view.gpus.items()} if with_code else None,
         ptx_driver=ptx_driver,

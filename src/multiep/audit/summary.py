@@ -92,6 +92,7 @@ class Overview(Printed, frozen=True):
     runtimes: tuple[RuntimeUse, ...]
     gpus: Annotated[Mapping[int, str], Meta(description="`sass` or `ptx`, for each compute capability that it serves.")]
     loader: LoaderOverview | None
+    unusable: Unprinted[frozenset[str]]  # the EPs inside a core whose own libraries are not here
     hybrids: Unprinted[tuple[str, ...]]  # providers that can also be registered as plugins
     # For each file with GPU code and each NVIDIA runtime, by SM: sass, ptx, supported, or None.
     gpu_grid: Unprinted[Mapping[str, Mapping[int, str | None]]]
@@ -170,6 +171,9 @@ def _overview(folder: Path, processes: Sequence[Process], resolved: ResolvedBund
         runtimes=tuple({(use.name, use.version): use for found in uses.values() for use in found}.values()),
         gpus=dict(sorted(served)),  # `sass` sorts last, so it wins
         loader=_loader_overview(first, candidates, resolved),
+        unusable=frozenset(
+            name for name, ep in registry.providers().items() if resolved.lacks_for(first, ep) and not ep.system_copies
+        ),
         gpu_grid={
             name if home == folder else f"{name} ({resolved.bundle.label(home)})": row
             for home, grid in grids.items()

@@ -1,6 +1,6 @@
 """The rules by which the loader chooses a core. They are data: the loader knows no release and no vendor's library.
 
-A loader has the rules for its own cores compiled in, and each pack carries those for its core in `PACK_RULES`. Both
+A loader has the rules for its own cores compiled in, and each pack carries those for its core in pack-rules.txt. Both
 are UTF-8 lines of fields with tabs between them. A line belongs to the last `core` or `provider` line above it, and a
 reader skips the lines whose first field it does not know.
 """
@@ -12,8 +12,6 @@ from typing import Any
 from multiep.core.pack_index import ServedGpus
 
 MARKER = "multiep-loader-rules\t1\n"  # the first line, by which `inspect` knows a loader
-PACK_RULES = "pack-rules.txt"
-CORE_STEM = "onnxruntime_core_"  # followed by the core's name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from multiep.core.files import read_regular_file
 from multiep.core.manifest import Source
 from multiep.core.safe_text import without_passwords
 
-INDEX, PACK_ID = "pack-index.json", "pack-id.txt"
+INDEX = "pack-index.json"
 Driver = Annotated[str, Meta(pattern=r"^\d+(\.\d+)*$")]
 FileName = Annotated[str, Meta(pattern=r"^[^./\\][^/\\]*$")]
 InnerPath = Annotated[str, Meta(pattern=r"^(?!/|(.*/)?\.\.(/|$))[^\\:]+$")]

@@ -6,7 +6,8 @@ from multiep.audit.facts import Binary
 from multiep.audit.suppliers import supplier_of
 from multiep.core.declarations import BRIDGE, ExecutionProvider, Platform, VendorRuntime
 from multiep.core.errors import CheckError
-from multiep.core.loader_rules import CORE_STEM, CoreRules, ProviderRules
+from multiep.core.layout import CORE_STEM
+from multiep.core.loader_rules import CoreRules, ProviderRules
 from multiep.core.pack_index import ServedGpus
 from multiep.core.target import CPU, make_target
 from multiep.core.versions import major, sibling_name, split_name

@@ -13,10 +13,10 @@ from multiep.audit.suppliers import ep_of
 from multiep.core.declarations import BRIDGE, Target
 from multiep.core.errors import CheckError, UsageError
 from multiep.core.files import link_or_copy, sha256_of, short_digest
-from multiep.core.layout import MANIFEST
-from multiep.core.loader_rules import CORE_STEM, PACK_RULES, CoreRules, LoaderRules
+from multiep.core.layout import CORE_STEM, MANIFEST, PACK_ID, PACK_RULES
+from multiep.core.loader_rules import CoreRules, LoaderRules
 from multiep.core.manifest import FileEntry, Fit, Manifest, ManifestError, Part, read_manifest
-from multiep.core.pack_index import PACK_ID, Base, InstalledFile, Pack, PackIndex, ServedGpus
+from multiep.core.pack_index import Base, InstalledFile, Pack, PackIndex, ServedGpus
 from multiep.core.target import make_target, parse_target
 from multiep.core.unpack import unpack
 from multiep.core.versions import numbers

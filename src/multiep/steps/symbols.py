@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from multiep.core import console
-from multiep.core.loader_rules import CORE_STEM
+from multiep.core.layout import CORE_STEM
 from multiep.core.manifest import FileEntry
 from multiep.pipeline.payload import Payload
 from multiep.pipeline.plan import Payloads, Plan, Step

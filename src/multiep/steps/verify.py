@@ -85,7 +85,10 @@ def _inspect(payload: Payload, criteria: Criteria) -> Inspection:
 
 
 def _report(payload: Payload, inspection: Inspection) -> None:
-    searched = ["the libraries' folder" if path == payload.folder else f"{path.name}/" for path in payload.search_paths]
+    found = {name for core in payload.loader.cores for name in ("", *core.search_paths)} if payload.loader else set()
+    found -= {plugin.library.rpartition("/")[0] for plugin in payload.manifest.plugins if plugin.needs_search_path}
+    left = (path for path in payload.search_paths if path not in {payload.folder / name for name in found})
+    searched = ["the libraries' folder" if path == payload.folder else f"{path.name}/" for path in left]
     needs = [f"The user's machine must supply {requirement.describe()}" for requirement in inspection.requires]
     needs += [f"The application must put {name} on the loader's search path" for name in searched]
     warnings = findings_lines(finding for finding in inspection.findings if finding.severity != "note")
