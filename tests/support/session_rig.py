@@ -130,6 +130,7 @@ def sweep(program, ours, theirs, models, provider):
         each for each in zip(models, given, expected, strict=True) if each[1].split()[0] != each[2].split()[0]
     ]
     # The loader asks the driver and NVML about the GPU, and the provider uses neither.
-    names = (name for name in calls | their_calls if not re.match("cu[A-Z]|nvml", name))
+    # An arena grows by sizes that stand-ins leave unset, such as that of cuDNN's dropout states.
+    names = (name for name in calls | their_calls if not re.match("cu[A-Z]|nvml|cuda(Malloc|Free|GetDevice)$", name))
     differences += [(name, calls[name], their_calls[name]) for name in names if calls[name] != their_calls[name]]
     return Sweep(given, calls["cudaLaunchKernel"], differences)
