@@ -25,7 +25,7 @@ from multiep.pins.store import PinStore
 
 RUNS, MOST_MILLISECONDS, MOST_SECONDS = 101, 5, 20
 NAMES = {"linux-x64": "libonnxruntime.so.1", "win-x64": "onnxruntime.dll", "osx-arm64": "libonnxruntime.1.dylib"}
-# Prints the milliseconds from opening a library to having an environment, and the file that holds its `Run`.
+# Prints the wall and CPU milliseconds from opening a library to having an environment, and the file that holds `Run`.
 PROGRAM = r"""
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -36,13 +36,16 @@ int main(int count, char **words) {
   struct timespec start, end;
   OrtEnv *env;
   Dl_info run;
+  clock_t cpu = clock();
   clock_gettime(CLOCK_MONOTONIC, &start);
   const OrtApiBase *(*base)(void) = dlsym(dlopen(words[1], RTLD_NOW), "OrtGetApiBase");
   const OrtApi *ort = base()->GetApi(ORT_API_VERSION);
   if (ort->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "", &env)) return 1;
   clock_gettime(CLOCK_MONOTONIC, &end);
+  cpu = clock() - cpu;
   dladdr(ort->Run, &run);
-  printf("%f %s", (end.tv_sec - start.tv_sec) * 1e3 + (end.tv_nsec - start.tv_nsec) / 1e6, run.dli_fname);
+  double wall = (end.tv_sec - start.tv_sec) * 1e3 + (end.tv_nsec - start.tv_nsec) / 1e6;
+  printf("%f %f %s", wall, 1e3 * cpu / CLOCKS_PER_SEC, run.dli_fname);
   ort->ReleaseEnv(env);
 }
 """
@@ -53,13 +56,14 @@ def time_start(bundle: Path, loader: Path, report: Report) -> None:
     headers = next(bundle.rglob("onnxruntime_c_api.h")).parent
     subprocess.run(["gcc", "-I", headers, "-o", program, "-x", "c", "-"], input=PROGRAM, text=True, check=True)
     rounds = [
-        [subprocess.check_output([program, library], text=True).split(" ", 1) for library in (core, loader)]
+        [subprocess.check_output([program, library], text=True).split(" ", 2) for library in (core, loader)]
         for _ in range(RUNS)
     ]
-    alone, behind = (statistics.median(float(each[side][0]) for each in rounds) for side in (0, 1))
-    print(f"start, median of {RUNS}: {alone:.2f} ms for the core alone, {behind:.2f} ms through the loader")
-    report.at_most("milliseconds added", behind - alone, MOST_MILLISECONDS)
-    report.at_most("starts in which Run is not the core's own", sum(each[1][1] != str(core) for each in rounds), 0)
+    for column, clock in enumerate(("wall", "CPU")):
+        alone, behind = (statistics.median(float(each[side][column]) for each in rounds) for side in (0, 1))
+        print(f"start, {clock} time, median of {RUNS}: {alone:.2f} ms alone, {behind:.2f} ms through the loader")
+        report.at_most("milliseconds added", behind - alone, MOST_MILLISECONDS)
+    report.at_most("starts in which Run is not the core's own", sum(each[1][2] != str(core) for each in rounds), 0)
 
 
 def time_compile(rules: LoaderRules, platform: str, report: Report) -> None:

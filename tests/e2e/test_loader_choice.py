@@ -442,11 +442,7 @@ def add_pack(installed, folder, *serves, rank=0, **changes):
 def test_packs_side_by_side_and_per_user_are_ranked_for_the_machine(installed, system):
     as_base(installed)
     home = Path("my däta").absolute()
-    user = {"LOCALAPPDATA" if system.is_windows else "XDG_DATA_HOME": home}
-    if system.is_windows:  # Wine sets that variable itself, so cmd must change it
-        Path("start.bat").write_text("@set LOCALAPPDATA=%PACKS_HOME%\n@%*\n")
-        installed.client, user = ["cmd", "/c", "start.bat", system.seen(*installed.client)], {"PACKS_HOME": home}
-    variables = {name: system.seen(path) for name, path in user.items()}
+    variables = {"USER_DATA" if system.is_windows else "XDG_DATA_HOME": system.seen(home)}
     twelve = add_pack(installed, installed.folder / "packs/twelve", gpus(60, 90, "525"), gpus(91, None, "570", "ptx"))
     old = add_pack(installed, installed.folder, gpus(35, 74, "450"), gpus(75, 90, "450", first_choice=False), rank=3)
     thirteen = add_pack(installed, home / "multiep/packs/1.0/thirteen", gpus(75, None, "580"), rank=0)

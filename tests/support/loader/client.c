@@ -157,6 +157,10 @@ static OrtStatus *take_step(const char *verb, const char *text) {
 
 int main(int count, char **words) {
   words = as_utf8(count, words);
+#ifdef _WIN32
+  /* Wine sets LOCALAPPDATA itself, whatever its caller's is. */
+  if (_wgetenv(L"USER_DATA")) SetEnvironmentVariableW(L"LOCALAPPDATA", _wgetenv(L"USER_DATA"));
+#endif
   if (!(library = open_library(words[1]))) return 2;
   for (int at = 2; at < count; at++) {
     char *verb = strdup(words[at]), *text = verb + strcspn(verb, "=");
