@@ -16,6 +16,7 @@ _READERS = ("src", "eps", "platforms", "scripts", "noxfile.py", "tasks.py")
 _KEPT = {
     "batched": "a key that users' pins may have",
     "delimiter": "the csv module reads it",
+    "gpu_probe": "the loader reads it from its rules",
     "row_size": "it holds a place in a binary header",
 }
 
