@@ -1,10 +1,8 @@
 import io
-import json
 import os
 import random
 import shutil
 import sys
-import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -187,19 +185,14 @@ def test_a_missing_client_is_named(cache, origin, monkeypatch, kind, location, f
 @pytest.mark.network
 def test_a_host_without_npm_gets_the_pinned_one_which_reads_npms_settings(origin, monkeypatch):
     need_linux_x64()
-    package = io.BytesIO()
-    with tarfile.open(fileobj=package, mode="w:gz") as archive:
-        archive.add(write_files("a", {"package.json": '{"name": "a", "version": "1.0.0"}'}), "package")
-    download = origin.offer("a.tgz", package.getvalue(), origin="npm", location="a@1.0.0")
-    versions = {"1.0.0": {"name": "a", "version": "1.0.0", "dist": {"tarball": f"{origin.address}/a.tgz"}}}
-    origin.offer("a", json.dumps({"name": "a", "versions": versions}).encode())
+    download = origin.offer("a/-/a-1.0.0.tgz", CONTENT, origin="npm", location="a@1.0.0")
     write_files("home", {".npmrc": f"registry={origin.address}/"})
     for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(Path("home").absolute()))
     monkeypatch.setenv("PATH", "")
     fetched = Cache(cache_root()).fetch(download)
-    assert fetched.read_bytes() == package.getvalue()
+    assert fetched.read_bytes() == CONTENT
     shutil.rmtree(fetched.parent)
 
 

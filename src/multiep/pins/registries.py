@@ -157,13 +157,21 @@ def _from_pypi(download: Download, partial: Path) -> None:
 
 
 def _from_npm(download: Download, partial: Path, pinned_npm: Callable[[], list[str]]) -> None:
-    installed = find_program("npm")
-    if npm := [installed] if installed else [] if _named_npm_registry() else pinned_npm():
-        command = [*npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
+    if npm := find_program("npm"):
+        command = [npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
         _from_client("npm", command, download, partial)
     else:
-        name = download.location.partition("@")[0]
-        http.download(f"{npm_registry()}/{name}/-/{download.file_name}", partial)
+        name, registry = download.location.partition("@")[0], _named_npm_registry() or _registry_of(pinned_npm())
+        http.download(f"{(registry or npm_registry()).rstrip('/')}/{name}/-/{download.file_name}", partial)
+
+
+def _registry_of(npm: list[str]) -> str | None:
+    """Ask an npm that multiep fetched. Our own download resumes, and trusts what the system trusts."""
+    try:
+        return output_of([*npm, "config", "get", "registry"], timeout=5 * _SECONDS).strip() if npm else None
+    except (OSError, subprocess.SubprocessError) as error:
+        fix = "Install Node.js, or set NPM_CONFIG_REGISTRY to an npm registry's address."
+        raise ToolError(f"A package comes from npm, and {npm[0]} does not run here.", fix) from error
 
 
 def _from_client(client: str, command: list[str], download: Download, partial: Path) -> None:
