@@ -18,6 +18,7 @@ TARGETS = {"linux": ("linux-x64-cuda-openvino", "1.24.1"), "windows": ("win-x64-
 CUDA, DML = "CUDAExecutionProvider", "DmlExecutionProvider"
 # DirectML's own words under Wine, which has no adapter for it. The loader never says them.
 NO_ADAPTER = r"OnnxRuntimeException .*dml_provider_factory"
+_ASSEMBLY = []
 
 
 def gave(model):
@@ -33,14 +34,21 @@ def said_by(program, machine, *models):
         # Under Wine 8 the second exception that any program throws overflows the stack of .NET 8.
         dotnet = next(conda_tools("dotnet-runtime=9", platform="win-64").rglob("dotnet.exe"))
         command = ["wine", dotnet, "--roll-forward", "Major", f"Z:{program}"]
-    lines = ok(*command, *(model_file(model).name for model in models), env=env, timeout=60).splitlines()
+    files = [model_file(model).name for model in models]
+    lines = ok(*command, *files, env=env, timeout=60, errors="replace").splitlines()  # Windows writes in a code page
     return dict(line.strip().split(": ", 1) for line in lines)
 
 
 @pytest.fixture
-def installed(source, tmp_path):
+def assembly(request):
+    """The managed half. Upstream's tree is slow to check, so only the first test asks for it."""
+    _ASSEMBLY[:] = _ASSEMBLY or [managed_assembly(request.getfixturevalue("source"))]
+    return _ASSEMBLY[0]
+
+
+@pytest.fixture
+def installed(assembly, tmp_path):
     """Lays the program out with a bundle's libraries beside it, as `dotnet publish -r` does."""
-    assembly = managed_assembly(source)
 
     def install(bundle):
         native = next(bundle.glob("runtimes/*/native"))
@@ -121,7 +129,7 @@ def test_combined_cuda_and_directml_are_both_reached_in_one_process_and_no_model
         assert re.match(rf"OnnxRuntimeException .*{operator}.*--combine", said[f"CUDA {operator}"]), said
 
 
-def test_the_loader_works_from_a_nuget_packages_runtimes_folder(source, bundled):
+def test_the_loader_works_from_a_nuget_packages_runtimes_folder(assembly, bundled):
     windows = bundled(*TARGETS["windows"])
     linux = api.bundle(
         "linux-x64-cuda", formats=["nupkg"], skip_smoke=True, packaging=api.PackageOptions(id="Linux", loader=True)
@@ -131,7 +139,7 @@ def test_the_loader_works_from_a_nuget_packages_runtimes_folder(source, bundled)
         windows, targets=["win-x64-cuda-dml"], formats=["nupkg"], skip_smoke=True, out="feed", packaging=options
     )
     link_into(Path("feed"), linux.glob("packages/*.nupkg"))
-    dotnet = sdk_with_feed(managed_assembly(source))
+    dotnet = sdk_with_feed(assembly)
     project("app", reference("Windows"), reference("Linux"), code=PROGRAM.read_text())
     dotnet("build", "app", "-o", "built")
     program = Path("built/app.dll").absolute()
