@@ -18,10 +18,12 @@ HOST = "mobile.events.data.microsoft.com"
 QUICK = ("--format", "none", "--skip-smoke")
 SESSION = """
 #include <stdio.h>
+#include <stdlib.h>
 #include "onnxruntime_c_api.h"
 int main(int count, char **words) {
   const OrtApi *ort = OrtGetApiBase()->GetApi(ORT_API_VERSION);
   OrtEnv *env; OrtSessionOptions *options; OrtSession *session;
+  unsetenv("ORT_DISABLE_TELEMETRY"); /* as a program does that restores its variables after the first call */
   if (ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "test", &env) || ort->CreateSessionOptions(&options)) return 1;
   if (ort->CreateSession(env, words[count - 1], options, &session)) return 2;
   ort->ReleaseSession(session); ort->ReleaseSessionOptions(options); ort->ReleaseEnv(env);

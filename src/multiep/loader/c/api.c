@@ -126,9 +126,11 @@ static void wrap_roads(Api *api) {
 
 /* ---- Telemetry ---- */
 
-/* Defines a function that creates the environment, and turns its events off. */
+/* Defines a function that creates the environment, and turns its events off. The core reads the switch only now, and the
+ * program may have cleared its variables since the first call. */
 #define QUIET(slot, arguments, ...) \
   static OrtStatus *quiet_##slot(__VA_ARGS__, void **env) { \
+    system_set_variable(own_rules()->telemetry_switch, "1"); \
     OrtStatus *status = CORE(slot, __VA_ARGS__, void **) arguments; \
     if (!status) api_release(SLOT_ReleaseStatus, CORE(DisableTelemetryEvents, void *)(*env)); \
     return status; \
