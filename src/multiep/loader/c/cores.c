@@ -95,15 +95,22 @@ static void add_after_its_imports(List *ordered, List *seen, const char *name, L
   list_add(ordered, name);
 }
 
-/* Returns the cause for the first that does not load. */
+static bool imports_one_of(const char *name, List names, Search search) {
+  const List files = library_files(name, search), imports = files.count ? system_imports(files.items[0]) : (List){0};
+  FOR_EACH(const char, import, imports) if (list_has_text(names, import)) return true;
+  return false;
+}
+
+/* Returns the cause for the first that does not load. Its importers are left out, or the system would map it after all. */
 static const char *open_all(List names, Search search, List *opened) {
-  List ordered = {0}, seen = {0};
+  List ordered = {0}, seen = {0}, failed = {0};
   const char *first_cause = NULL, *cause = NULL;
   FOR_EACH(const char, name, names) add_after_its_imports(&ordered, &seen, name, names, search);
   FOR_EACH(const char, name, ordered) {
-    void *library = library_open(name, search, &cause);
+    void *library = failed.count && imports_one_of(name, failed, search) ? NULL : library_open(name, search, &cause);
     if (library) list_add(opened, library);
-    else if (!first_cause) first_cause = cause;
+    else list_add(&failed, name);
+    if (!library && !first_cause) first_cause = cause;
   }
   return first_cause;
 }
@@ -151,6 +158,15 @@ static const char *why_out_of_reach(const Core *core, const ProviderRules *rules
   return NULL;
 }
 
+/* The core opens these itself. On a broken download it would crash, or fail with the system's bare code. */
+static const char *why_damaged(const Core *core, const ProviderRules *rules) {
+  FOR_EACH(const char, name, rules->beside_core) {
+    const char *path = path_join(core->own_folders.items[0], name), *damage = system_why_damaged(path);
+    if (damage) return text_format("%s does not load (%s). " INSTALL_AGAIN, path, damage);
+  }
+  return NULL;
+}
+
 static const Trial *make_trial(const Core *core, const ProviderRules *rules) {
   Trial *trial = system_allocate(sizeof *trial);
   Search beside_core = {.stops_here = true};
@@ -162,6 +178,7 @@ static const Trial *make_trial(const Core *core, const ProviderRules *rules) {
     trial->failure = machine_why_not(machine, rules->serves);
     trial->gpus_not_asked = machine->state == GPUS_NOT_ASKED;
   }
+  if (!trial->failure) trial->failure = why_damaged(core, rules);
   if (!trial->failure) trial->failure = open_libraries(core, rules, &trial->libraries);
   if (trial->failure) {
     close_libraries(trial->libraries);

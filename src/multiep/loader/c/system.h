@@ -58,6 +58,8 @@ List system_search_variable(void);
 char *system_loaded_path(const char *name);
 /* Returns the names of the libraries that a file imports, without running any of it. */
 List system_imports(const char *path);
+/* Returns why a file is plainly no whole library, or NULL. It reads only the headers. */
+const char *system_why_damaged(const char *path);
 /* Returns a library, or NULL and the cause. */
 void *system_open_library(const char *path, const char **why);
 void system_close_library(void *library);

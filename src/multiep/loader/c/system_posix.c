@@ -228,16 +228,20 @@ static bool read_segment(int file, size_t number, Elf64_Phdr *segment) {
 }
 
 /* dlopen maps a file that was cut short, as by a broken download, and then dies of SIGBUS. */
-static bool is_cut_short(const char *path) {
+const char *system_why_damaged(const char *path) {
   const int file = open_to_read(path);
-  if (file < 0) return false;
+  if (file < 0) return NULL;
   const uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
-  bool is_short = false;
+  Elf64_Ehdr header;
+  bool is_short = !read_at(file, 0, &header, sizeof header);
+  const bool is_elf = is_short || !memcmp(header.e_ident, ELFMAG, SELFMAG);
+  if (!is_short && header.e_ident[EI_CLASS] == ELFCLASS64)
+    is_short = header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > size;
   Elf64_Phdr segment;
   for (size_t at = 0; read_segment(file, at, &segment); at++)
     is_short |= segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size;
   close(file);
-  return is_short;
+  return !is_elf ? "the file is not a library" : is_short ? "the file is cut short" : NULL;
 }
 
 static uint64_t place_of_address(int file, uint64_t address) {
@@ -304,9 +308,9 @@ List system_imports(const char *path) {
   return (List){0};
 }
 
-static bool is_cut_short(const char *path) {
+const char *system_why_damaged(const char *path) {
   (void)path; /* dyld checks that itself */
-  return false;
+  return NULL;
 }
 
 bool system_holds_loader_lock(void) { return false; /* it matters to NVIDIA's driver, and macOS has none */ }
@@ -314,8 +318,9 @@ bool system_holds_loader_lock(void) { return false; /* it matters to NVIDIA's dr
 #endif
 
 void *system_open_library(const char *path, const char **why) {
-  if (is_cut_short(path)) {
-    *why = "the file is cut short";
+  const char *damage = system_why_damaged(path);
+  if (damage) {
+    *why = damage;
     return NULL;
   }
   void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);

@@ -208,6 +208,38 @@ List system_imports(const char *path) {
   return names;
 }
 
+static bool read_at(HANDLE file, DWORD place, void *target, DWORD size) {
+  OVERLAPPED start = {.Offset = place};
+  DWORD got = 0;
+  return ReadFile(file, target, size, &got, &start) && got == size;
+}
+
+static const char *why_not_whole(HANDLE file) {
+  const char *cut_short = "the file is cut short", *no_library = "the file is not a library";
+  IMAGE_DOS_HEADER start;
+  IMAGE_NT_HEADERS headers;
+  IMAGE_SECTION_HEADER section;
+  char last;
+  if (!read_at(file, 0, &start, sizeof start)) return cut_short;
+  if (start.e_magic != IMAGE_DOS_SIGNATURE) return no_library;
+  if (!read_at(file, (DWORD)start.e_lfanew, &headers, sizeof headers)) return cut_short;
+  if (headers.Signature != IMAGE_NT_SIGNATURE) return no_library;
+  DWORD place = (DWORD)start.e_lfanew + offsetof(IMAGE_NT_HEADERS, OptionalHeader) + headers.FileHeader.SizeOfOptionalHeader;
+  for (int left = headers.FileHeader.NumberOfSections; left--; place += sizeof section)
+    if (!read_at(file, place, &section, sizeof section) ||
+        (section.SizeOfRawData && !read_at(file, section.PointerToRawData + section.SizeOfRawData - 1, &last, 1)))
+      return cut_short;
+  return NULL;
+}
+
+const char *system_why_damaged(const char *path) {
+  const HANDLE file = open_to_read(path);
+  if (file == INVALID_HANDLE_VALUE) return NULL;
+  const char *why = why_not_whole(file);
+  CloseHandle(file);
+  return why;
+}
+
 static const char *load_failure(DWORD error) {
   switch (error) {
     case ERROR_MOD_NOT_FOUND: return "a library that it imports is missing";
