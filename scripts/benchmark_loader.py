@@ -5,6 +5,7 @@ It needs gcc, and a machine with no NVIDIA driver.
 python scripts/benchmark_loader.py
 """
 
+import os
 import statistics
 import subprocess
 import tempfile
@@ -72,9 +73,10 @@ def time_compile(rules: LoaderRules, platform: str, report: Report) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         empty = Cache(Path(scratch, "cache"), offline=True)
         link_into(empty.path_of(download).parent, [Cache(CACHE).fetch(download)])
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), sum(os.times()[:4])
         build_loader(rules, registry.platforms()[platform], Path(scratch, NAMES[platform]), pins, empty)
-        report.at_most(f"seconds to unpack zig and compile for {platform}", time.perf_counter() - started, MOST_SECONDS)
+        print(f"unpacking zig and compiling for {platform}: {sum(os.times()[:4]) - cpu:.1f} s CPU")
+        report.at_most("seconds", time.perf_counter() - started, MOST_SECONDS)
 
 
 def main() -> int:
