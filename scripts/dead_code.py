@@ -17,6 +17,7 @@ _KEPT = {
     "batched": "a key that users' pins may have",
     "delimiter": "the csv module reads it",
     "gpu_probe": "the loader reads it from its rules",
+    "pack_limit": "the loader reads it from the rules",
     "row_size": "it holds a place in a binary header",
 }
 

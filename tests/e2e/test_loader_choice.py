@@ -415,8 +415,8 @@ def test_a_child_that_is_forked_after_the_choice_can_start_cuda(installed):
 # Packs
 
 
-def gpus(lowest, highest, driver, code="sass", first_choice=True):
-    traits = {"providers": ("cuda",), "code": code, "first_choice": first_choice, "made_for": False}
+def gpus(lowest, highest, driver, rank=0, first_choice=True):
+    traits = {"providers": ("cuda",), "code": "sass", "first_choice": first_choice, "made_for": False, "rank": rank}
     return ServedGpus(lowest=lowest, highest=highest, driver=driver, **traits)
 
 
@@ -430,10 +430,10 @@ def as_base(installed):
     return rules
 
 
-def add_pack(installed, folder, *serves, rank=0, **changes):
+def add_pack(installed, folder, *serves, **changes):
     core = installed.rules.cores[0]
     provider = replace(core.providers[0], serves=serves or core.providers[0].serves)
-    rules = replace(installed.rules, cores=(replace(core, providers=(provider,), rank=rank),), pack_family="one")
+    rules = replace(installed.rules, cores=(replace(core, providers=(provider,)),), pack_family="one")
     link_into(folder, [installed.source / name for name in (core.file, *provider.beside_core)])
     (folder / PACK_RULES).write_bytes(replace(rules, pack_name=folder.name, **changes).encoded())
     return folder / core.file
@@ -443,9 +443,9 @@ def test_packs_side_by_side_and_per_user_are_ranked_for_the_machine(installed, s
     as_base(installed)
     home = Path("my däta").absolute()
     variables = {"USER_DATA" if system.is_windows else "XDG_DATA_HOME": system.seen(home)}
-    twelve = add_pack(installed, installed.folder / "packs/twelve", gpus(60, 90, "525"), gpus(91, None, "570", "ptx"))
-    old = add_pack(installed, installed.folder, gpus(35, 74, "450"), gpus(75, 90, "450", first_choice=False), rank=3)
-    thirteen = add_pack(installed, home / "multiep/packs/1.0/thirteen", gpus(75, None, "580"), rank=0)
+    twelve = add_pack(installed, installed.folder / "packs/twelve", gpus(60, 90, "525"), gpus(91, None, "570", 1))
+    old = add_pack(installed, installed.folder, gpus(35, 74, "450", 3), gpus(75, 90, "450", 3, first_choice=False))
+    thirteen = add_pack(installed, home / "multiep/packs/1.0/thirteen", gpus(75, None, "580"))
     for traits, expected in [
         ({"gpus": [86], "driver": "550.54"}, twelve),
         ({"gpus": [120]}, thirteen),

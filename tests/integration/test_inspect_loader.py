@@ -71,11 +71,11 @@ def rules_for(name, *, lowest=None, highest=None, driver="525", rank=0):
         title={"cuda": "CUDA", "openvino": "OpenVINO", "cpu": "CPU"}[name],
         listed_as=name,
         beside_core=(BRIDGE, f"libonnxruntime_providers_{name}.so"),
-        serves=(ServedGpus(lowest=lowest, highest=highest, **way),) if lowest else (),
+        serves=(ServedGpus(lowest=lowest, highest=highest, rank=rank, **way),) if lowest else (),
     )
     providers = () if name == "cpu" else (provider,)
     file = f"libonnxruntime_core_{name}.so"
-    return CoreRules(name=name, file=file, providers=providers, search_paths=("cuda_v12",), rank=rank)
+    return CoreRules(name=name, file=file, providers=providers, search_paths=("cuda_v12",))
 
 
 def with_provider(folder, name, *libraries, **build):

@@ -123,9 +123,9 @@ def why_not_taken(loader: Binary, file: Path, pack: LoaderRules) -> str | None:
 def chosen(candidates: Sequence[Candidate], sm: int | None, driver: str | None) -> Candidate | None:
     """Return the one of a loader's candidates that a machine gets, if that has the vendor libraries which it needs."""
 
-    def standing(pack: Candidate) -> tuple[bool, int, int]:
+    def standing(pack: Candidate) -> tuple[bool, int]:
         ways = pack.serving(sm, driver)
-        return max((way.first_choice, -pack.rules.rank, -way.rank) for way in ways)
+        return max((way.first_choice, -way.rank) for way in ways)
 
     whole = [each for each in candidates if not each.absent]
     packs = sorted((each for each in whole if each.pack and each.serving(sm, driver)), key=standing, reverse=True)

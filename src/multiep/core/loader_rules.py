@@ -45,7 +45,6 @@ class CoreRules:
     file: str  # in the folder of the file that has these rules
     providers: tuple[ProviderRules, ...] = ()  # the CPU's is not listed, nor is one that the target does not name
     search_paths: tuple[str, ...] = ()  # folders, from the core's, that may hold vendor libraries
-    rank: int = 0  # among packs that serve a machine alike, the lowest is taken
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +102,7 @@ def _rows(rules: LoaderRules) -> Iterator[Sequence[object]]:
     yield from ((key, getattr(rules, name)) for key, name in _TEXTS.items() if getattr(rules, name))
     yield from (("branch", *branch) for branch in rules.driver_branches)
     for core in rules.cores:
-        yield "core", core.name, core.file, core.rank
+        yield "core", core.name, core.file
         yield from (("search", folder) for folder in core.search_paths)
         for provider in core.providers:
             yield "provider", provider.name, provider.title, provider.listed_as
@@ -136,7 +135,7 @@ def _with_line(rules: LoaderRules, key: str, fields: Sequence[str]) -> LoaderRul
     elif key == "branch":
         changes["driver_branches"] = (*rules.driver_branches, (int(fields[0]), fields[1]))
     elif key == "core":
-        changes["cores"] = (*rules.cores, CoreRules(name=fields[0], file=fields[1], rank=int(fields[2])))
+        changes["cores"] = (*rules.cores, CoreRules(name=fields[0], file=fields[1]))
     elif key in ("search", "provider", "gpus", *_PROVIDER_TEXTS, *_PROVIDER_LISTS):
         changes["cores"] = (*rules.cores[:-1], _core_with_line(rules.cores[-1], key, fields))
     return replace(rules, **changes)

@@ -63,11 +63,10 @@ static void add_packs_below(Installation *found, const char *folder, int levels,
 }
 
 /* Higher is better, and each part outweighs those after it. A GPU's bit outweighs those of all older GPUs. */
-enum { FIRST_CHOICE_GPUS, SERVED_GPUS, RANK, RANK_FOR_NEWEST, FIT_OF_NEWEST, SCORE_PARTS };
+enum { FIRST_CHOICE_GPUS, SERVED_GPUS, RANK_FOR_NEWEST, SCORE_PARTS };
 
 static void score(const Core *core, uint64_t parts[SCORE_PARTS]) {
   const ProviderRules *first = core->rules->providers.count ? core->rules->providers.items[0] : NULL;
-  parts[RANK] = ~(uint64_t)core->rules->rank;
   if (!first || !first->serves.count) return;
   const Machine *machine = this_machine();
   for (int id = 0, newest = 0; id < machine->gpu_count; id++) {
@@ -81,7 +80,6 @@ static void score(const Core *core, uint64_t parts[SCORE_PARTS]) {
     if (sm > newest) {
       newest = sm;
       parts[RANK_FOR_NEWEST] = ~(uint64_t)range->rank;
-      parts[FIT_OF_NEWEST] = (uint64_t)range->fit;
     }
   }
 }

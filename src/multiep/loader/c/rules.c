@@ -45,7 +45,7 @@ static bool read_branch(Rules *rules, const Line *line) {
 static bool read_core(Rules *rules, Line *line) {
   line->provider = NULL;
   line->core = system_allocate(sizeof *line->core);
-  *line->core = (CoreRules){.name = field(line, 1), .file = field(line, 2), .rank = text_number(field(line, 3))};
+  *line->core = (CoreRules){.name = field(line, 1), .file = field(line, 2)};
   list_add(&rules->cores, line->core);
   return *field(line, 2);
 }
@@ -66,7 +66,6 @@ static bool read_gpus(ProviderRules *provider, const Line *line) {
       .driver = field(line, 3),
       .first_choice = text_equal(field(line, 5), "1"),
       .rank = text_number(field(line, 7)),
-      .fit = 2 * text_equal(field(line, 4), "sass") + text_equal(field(line, 6), "1"),
   };
   list_add(&provider->serves, range);
   return *field(line, 7);

@@ -10,7 +10,7 @@ typedef struct GpuRange {
   int lowest, highest; /* a highest of 0 stands for every later GPU */
   const char *driver;
   bool first_choice;
-  int rank, fit;
+  int rank;
 } GpuRange;
 
 typedef struct DriverBranch {
@@ -26,7 +26,6 @@ typedef struct ProviderRules {
 
 typedef struct CoreRules {
   const char *name, *file;
-  int rank;
   List search_paths; /* of text */
   List providers;    /* of ProviderRules */
 } CoreRules;
