@@ -14,7 +14,7 @@ from real_packages import files, link_into
 from multiep import api
 from multiep.audit.readers import read_binary
 from multiep.core import registry
-from multiep.core.loader_rules import PACK_RULES
+from multiep.core.layout import PACK_RULES
 from multiep.core.pack_index import ServedGpus
 from multiep.loader.compile import build_loader, sources_for
 from multiep.pins.cache import Cache
