@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from cuda_stand_ins import nvidia_machine
+from cuda_stand_ins import model_file, nvidia_machine
 from helpers import (
     LASTING_CACHE,
     compile_dll,
@@ -281,6 +281,15 @@ def test_telemetry_is_reported_unless_the_loader_turns_it_off(base, tmp_path):
     loader(base, rules_for("cpu"), pack_family="f", telemetry_switch="")
     assert [name for name, _ in found(base, ["note"])] == ["telemetry"] * 3
     assert len(api.diff(plain, base).telemetry) == 3
+
+
+def test_a_model_with_an_operator_that_the_loader_refuses(two):
+    first = rules_for("cuda")
+    guarded = replace(first.providers[0], refused_operators=("com.microsoft:BeamSearch",), refusal_advice="Leave it.")
+    loader(two, replace(first, providers=(guarded,)), rules_for("openvino"))
+    for name, fixes in (("BeamSearch", ["Leave it."]), ("GreedySearch", []), ("Dense", [])):
+        findings = api.inspect(two, models=[model_file(name)]).findings
+        assert [finding.fix for finding in findings if finding.code == "refused-operator"] == fixes
 
 
 def test_each_module_of_a_wheel_goes_with_its_own_core(two):
