@@ -225,6 +225,13 @@ def test_directml_is_listed_only_if_its_own_library_loads(installed, system, con
     assert_refused(refused, "DirectML is not available", "DirectML.dll", "Install the program again")
 
 
+@on_windows
+def test_an_ep_of_the_core_that_the_target_does_not_name_is_not_listed(installed, system):
+    providers, refusal = installed.ask("providers", "name=WebGPU")
+    assert providers == f"{system.listed} {CPU}"
+    assert_refused([refusal], "WebGPU is not available", "target names webgpu")
+
+
 def test_a_library_that_does_not_load_is_named_with_what_it_lacks(installed, system):
     machine = installed.machine()
     make = compile_dll if system.is_windows else compile_library
@@ -246,6 +253,28 @@ def test_a_damaged_core_is_passed_over(installed, system, damage):
     numbers, refusal = installed.ask(model("Dense"), "export=_CUDA", machine=installed.machine())
     assert numbers == DENSE_ON_THE_CPU
     assert_refused([refusal], core.name, "Install the program again")
+
+
+@pytest.mark.parametrize("stem", ["onnxruntime_providers_cuda", "onnxruntime_providers_shared"])
+def test_a_broken_download_of_a_provider_leaves_the_other_core(installed, system, stem):
+    library, machine = installed.folder / system.library(stem), installed.machine()
+    with library.open("rb") as file:
+        start = file.read(6000)
+    for content in (start, start[:100], b"", b"version 1 of a Git LFS pointer\n" * 4):
+        library.unlink()
+        library.write_bytes(content)
+        providers, file, refusal = installed.ask("providers", "run-is-in", "export=_CUDA", machine=machine)
+        assert (CUDA in providers, file) == (False, system.seen(installed.core(system.other)))
+        assert_refused([refusal], library.name, "Install the program again")
+
+
+@on_linux
+def test_a_library_that_is_cut_short_is_not_loaded_through_its_importer(installed, system):
+    machine = installed.machine()
+    part = machine.folder / "libcublasLt.so.12"
+    compile_library(machine.folder / "libcublas.so.12", part, code="int answer(void) { return 1; }")
+    part.write_bytes(part.read_bytes()[:2000])
+    assert_refused(installed.ask("export=_CUDA", machine=machine), part.name, "cut short")
 
 
 def test_with_no_core_every_call_gives_an_error(installed, system):

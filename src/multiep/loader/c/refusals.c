@@ -19,6 +19,9 @@ static const KnownProvider known_providers[] = {
     {"rocm", "ROCm", "ROCMExecutionProvider", LIBRARY_FILE("onnxruntime_providers_rocm")},
     {"NvTensorRtRtx", "TensorRT-RTX", "NvTensorRTRTXExecutionProvider", LIBRARY_FILE("onnxruntime_providers_nv_tensorrt_rtx")},
     {"vitisai", "Vitis AI", "VitisAIExecutionProvider", LIBRARY_FILE("onnxruntime_providers_vitisai")},
+#ifdef _WIN32 /* elsewhere it needs no shader compiler, and so no file */
+    {"webgpu", "WebGPU", "WebGpuExecutionProvider", LIBRARY_FILE("dxcompiler")},
+#endif
 };
 
 typedef struct Refusal {
