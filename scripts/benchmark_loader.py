@@ -83,6 +83,7 @@ def main() -> int:
     report = Report()
     with tempfile.TemporaryDirectory() as out:
         bundle = api.bundle("linux-x64-cuda-openvino", ort="1.24.1", out=out, formats=["none"], skip_smoke=True).folder
+        assert bundle
         loader = bundle / "runtimes/linux-x64/native" / NAMES["linux-x64"]
         time_start(bundle, loader, report)
         binary = read_binary(loader)
