@@ -30,7 +30,8 @@ The levels above `planned` come from these builds of the pin `1.21.0-debian`:
 ## Bundles
 
 `bundle` makes these targets with no compile, and also the same targets with fewer EPs. A range stands for
-every [pin](../pins.md) in it.
+every [pin](../pins.md) in it. It also joins rows that share a platform and a pin, behind
+[the loader](../loader.md), as in `win-x64-cuda-dml` and `linux-x64-cuda-openvino`.
 
 {bundles}
 ## Pairs for `build --combine`
