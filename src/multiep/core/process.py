@@ -53,6 +53,7 @@ def isolated(environment: Mapping[str, str] | None = None) -> dict[str, str]:
 def output_of(command: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None = None) -> str:
     return subprocess.run(
         located(command),
+        stdin=subprocess.DEVNULL,
         check=True,
         capture_output=True,
         text=True,
