@@ -310,6 +310,7 @@ def test_the_variable_names_a_core_a_provider_or_the_cpu(installed, system):
     assert file == system.seen(installed.core("cuda"))
     assert_refused([refusal], "no NVIDIA driver")
     assert_refused(installed.ask("providers", MULTIEP_CORE="cdua"), "'cdua'", f"cpu, cuda, {system.other}")
+    assert installed.chosen(machine=machine, MULTIEP_CORE="migraphx") == installed.core("cuda")  # another program's
 
 
 def test_the_functions_work_before_the_first_call_only(installed, system):

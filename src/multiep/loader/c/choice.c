@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "refusals.h"
 #include "system.h"
 
 typedef struct AddedFolder {
@@ -58,6 +59,9 @@ static void read_request(Choice *choice) {
   choice->request = set_request;
   choice->asker = choice->request ? "MultiepSetCore" : "MULTIEP_CORE";
   if (!choice->request && variable && *text_trimmed(variable)) choice->request = text_trimmed(variable);
+  /* The variable may be meant for another program, so an EP that this package lacks must not stop this one. */
+  if (choice->request && is_known_provider(choice->request) && !cores_for(&choice->installation, choice->request).count)
+    choice->request = NULL;
   choice->cpu_only = choice->request && is_cpu(choice->request);
 }
 

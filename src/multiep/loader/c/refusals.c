@@ -37,6 +37,8 @@ static const KnownProvider *known_provider(const char *name) {
   return NULL;
 }
 
+bool is_known_provider(const char *name) { return known_provider(name) != NULL; }
+
 static const char *why_another_core(const Choice *choice, const Provider *wanted) {
   if (choice->request)
     return text_format("%s is '%s', which chose %s, and that lacks it. Set it to '%s'.", choice->asker, choice->request,
