@@ -9,7 +9,6 @@ from multiep.audit.contents import bundles_in
 from multiep.audit.criteria import Criteria, is_waived
 from multiep.audit.findings import Finding, root_causes
 from multiep.audit.needs import floors_by_file, needs_of
-from multiep.audit.page import report_page
 from multiep.audit.report import report_text, verdict
 from multiep.audit.resolved import Facts
 from multiep.audit.results import Results
@@ -26,6 +25,8 @@ class Inspection(Results, frozen=True, kw_only=True):
         return report_text(self, tree=tree)
 
     def to_html(self) -> str:
+        from multiep.audit.page import report_page
+
         return report_page(self)
 
 

@@ -1,6 +1,5 @@
 """Every failure that a user can cause or meet, with its exit code."""
 
-import difflib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -56,5 +55,7 @@ def reason_of(error: Exception) -> str:
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
     matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return matches[0] if matches else None
