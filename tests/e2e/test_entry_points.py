@@ -32,10 +32,10 @@ def test_the_session_list_is_short():
 
 @pytest.mark.parametrize("words", [["-s", "{}"], ["-s{}"], ["--session={}"], []])
 def test_nox_takes_an_unlisted_target_and_keeps_the_exit_code(words):
-    name = "bundle-win-x64-DML-cuda"
+    name = "bundle-win-x64-DNNL-cuda"
     done = nox(*(word.format(name) for word in words), env={**os.environ, **({} if words else {"NOXSESSION": name})})
     assert done.returncode == 2
-    assert "nox -s build-win-x64-cuda-dml" in done.stderr
+    assert "nox -s build-win-x64-cuda-dnnl" in done.stderr
 
 
 def test_nox_explains_an_illegal_target():

@@ -213,6 +213,7 @@ def test_the_flagship_from_the_doctor_to_the_package(windows, machine, origin, m
     combined = (
         api.bundle("win-x64-cuda-dml", combine=True, skip_smoke=True, out="published").folder / "onnxruntime-runtime"
     )
+    (combined / "onnxruntime_core_cuda.dll").replace(combined / "onnxruntime.dll")  # a compile gives no loader
     write_pins(origin, combined / "DirectML.dll")
     supply_build_tools(Path("Jo Doe's cache"))
     machine |= {"STAND_IN_RECORD": wine_path("record.json"), "STAND_IN_LIBRARIES": wine_path(combined)}
