@@ -220,8 +220,10 @@ def test_the_flagship_from_the_doctor_to_the_package(windows, machine, origin, m
 
     code, planned, said = windows("plan", "win-x64-cuda-dml", "--ort", "mine", **machine)
     assert (code, planned["blockers"], planned["vcvars"][1:]) == (0, [], ["amd64", "-vcvars_ver=14.44.1"]), said
-    code, built, said = windows("build", "win-x64-cuda-dml", "--ort", "mine", **machine)
-    assert code == 0, said
+    # Offline, no compiler for NVIDIA's stand-ins is fetched. They would show that this pair is not one build's.
+    for flag in ("--skip-smoke", "--offline"):
+        code, built, said = windows("build", "win-x64-cuda-dml", "--ort", "mine", flag, **machine)
+        assert code == 0, said
 
     given = json.loads(Path("record.json").read_text())
     after = dict(zip(given["words"], given["words"][1:], strict=False))
