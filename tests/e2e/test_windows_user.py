@@ -26,7 +26,7 @@ def test_the_readmes_bundle_line_makes_its_package(first_run):
     pc, code, said = first_run
     print(f"> {LINE}\n{said}")
     assert LINE.replace("py ", "python3 ", 1).replace("\\Scripts\\", "/bin/") in README.splitlines()
-    assert code == 0
+    assert code == 0, said
     assert "cpu: ran" in said
     assert "_nox_script_mode" not in said  # nox found what its header lists, and installed no second copy
     (archive,) = pc.clone.glob("outputs/win-x64-cuda-dml/packages/*.zip")
@@ -38,9 +38,9 @@ def test_the_readmes_bundle_line_makes_its_package(first_run):
 
 def test_the_unit_tests_pass(first_run):
     pc, *_ = first_run
-    code, said = pc.type(r".venv\Scripts\pip install -q pytest pytest-timeout jsonschema")
+    code, said = pc.type(r".venv\Scripts\pip install -q pytest pytest-timeout jsonschema vulture")
     assert code == 0, said
     code, said = pc.type(r".venv\Scripts\pytest -q --tb=short tests\unit")
     print(said)
-    assert code == 0
+    assert code == 0, said
     assert re.search(r"\b\d{3,} passed", said)

@@ -94,7 +94,7 @@ def test_the_declared_operators_are_those_whose_classes_differ_in_upstreams_sour
 def test_every_library_of_the_real_core_is_compiled_with_the_macros(cli, source, tmp_path):
     need_linux_x64("c++")
     words = ("--combine", "--ort", "1.21.0-debian", "--configure-only", "-D", "CMAKE_EXPORT_COMPILE_COMMANDS=ON")
-    result = cli("build", "linux-x64-cuda", *words)
+    result = cli("build", "linux-x64-cuda", "--plain", *words)  # in batches the files would have other names
     assert result.code == 0, result.err
     compiles = json.loads(next(tmp_path.glob("build/*/Release/compile_commands.json")).read_text())
     # The one program among upstream's targets is a tool, which is not built.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from helpers import need_linux_x64, ok
 
-from multiep.binary.ar import members
 from multiep.formats.deflate import deflating
+from multiep.pipeline import members
 
 PACK = """
 import sys

@@ -148,7 +148,8 @@ def test_a_core_that_refuses_the_provider_and_one_that_only_lacks_its_export(ref
     assert "built without CUDA" in api.smoke(reference, eps=["cuda"]).providers[0].reason
     link_into(reference, from_node("win32/x64", "*.dll"))
     assert found(reference) == [("missing-provider-export", CUDA)]
-    assert api.smoke(reference, eps=["cuda"]).providers[0].state == "loaded"
+    (cuda,) = api.smoke(reference, eps=["cuda"]).providers  # it loads, and nothing guards the pair
+    assert (cuda.state, "BeamSearch" in cuda.reason) == ("failed", True), cuda.reason
 
 
 def test_the_linux_cpu_core_refuses_cuda(tmp_path):
