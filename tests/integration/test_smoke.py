@@ -90,7 +90,7 @@ def test_wine_loads_directml_and_notices_a_bad_one(libraries):
     folder = libraries("win-x64-dml")
     result = api.smoke(folder)
     assert (result.runner, result.version) == ("wine", "1.26.0")
-    assert states(result) == {"cpu": "ran", "dml": "loaded", "webgpu": "loaded"}
+    assert states(result) == {"cpu": "ran", "dml": "loaded"}  # the core has WebGPU too, but not its libraries
     (folder / "DirectML.dll").write_bytes(b"")
     assert states(api.smoke(folder, eps=["dml"])) == {"dml": "failed"}
 

@@ -68,9 +68,9 @@ class AddedPin(Result, frozen=True, kw_only=True):
 
 def add_pin(ref: str, workspace: Workspace, *, repo: str | None, name: str | None, like: str | None) -> AddedPin:
     """Write a pin for a git ref. Nothing is written unless its source can be read, and no pin is replaced."""
-    BuildOptions(repo=repo, ref=ref)  # refuses what git would take for an option
     if re.search(r"[\s:*?\[\\^~]|^\+", ref):
         raise UsageError(f"'{ref}' is not a tag, a branch or a commit.", "Such as: pins add v1.28.0")
+    BuildOptions(repo=repo, ref=ref)  # refuses what git would take for an option
     pins, cache, like = workspace.pins, workspace.cache, like and workspace.pins.resolve_ort(like)
     if name is not None:
         require_free_name(name, pins)
