@@ -16,7 +16,7 @@ def forget_declarations():
     """multiep reads the declarations once in a process, and caches what follows from them."""
     for name, module in list(sys.modules.items()):
         for value in vars(module).values() if name.startswith("multiep.") else ():
-            if hasattr(value, "cache_clear"):
+            if hasattr(value, "cache_clear") and name != "multiep.core.console":  # an audit hook cannot be removed
                 value.cache_clear()
 
 

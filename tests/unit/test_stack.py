@@ -240,7 +240,7 @@ def test_a_stack_agrees_with_the_audits_tables(name):
         ("fetch cu12 --platform win-x64 --out here", "add --accept-license nvidia"),
         ("fetch cu12 --platform osx-arm64 --out here", "no libraries for osx-arm64"),
         ("fetch cu9 --out here", "Choose from: cu13, cu12, cu11, directml, openvino"),
-        ("bundle win-x64-cuda-dml --ort 1.24.4 --combine", "Or add --ort 1.26.0"),
+        ("bundle win-x64-cuda-dml --ort 1.24.4 --combine", "Add --ort 1.26.0"),
         ("bundle win-x64-dml-tensorrt --combine", "only the pairs that a pin lists"),
     ],
 )
