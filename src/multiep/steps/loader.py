@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -60,9 +60,9 @@ def _fetch(plan: Plan) -> None:
 def _put_in_front(payload: Payload, plan: Plan) -> Payload:
     if payload.target is None:
         return payload
-    target, libraries = plan.target_of(payload), _libraries(payload)
-    usual = payload.core_path
+    target, usual = plan.target_of(payload), payload.core_path
     cores = payload.cores or (StagedCore(usual, payload.target.providers),)
+    libraries = _libraries(payload, [core.path for core in cores])
     if not all(core.path in libraries for core in cores):  # the inspection reports a missing or damaged one
         return payload
     switch = _telemetry_switch([libraries[core.path] for core in cores], target, plan)
@@ -72,7 +72,7 @@ def _put_in_front(payload: Payload, plan: Plan) -> Payload:
     rules = LoaderRules(
         ort=str(payload.version),
         platform=payload.platform.name,
-        cores=tuple(_rules_of(core, payload, libraries, plan) for core in cores),
+        cores=tuple(_rules_of(core, libraries[core.path], payload, plan) for core in cores),
         telemetry_switch="" if allows else switch or TELEMETRY_SWITCH,
         pack_family=f"{payload.platform.name}-{payload.version}" * plan.request.packaging.packs,
         driver_branches=tuple(driver_branches()),
@@ -96,9 +96,10 @@ def _put_in_front(payload: Payload, plan: Plan) -> Payload:
     return _installed(with_loader(payload, rules, plan, usual), payload)
 
 
-def _libraries(payload: Payload) -> dict[str, Binary]:
+def _libraries(payload: Payload, paths: Collection[str]) -> dict[str, Binary]:
+    """Read those of these libraries that the payload has, and that are whole."""
     found: dict[str, Binary] = {}
-    for path in (entry.path for entry in payload.manifest.files if entry.role == "library"):
+    for path in (entry.path for entry in payload.manifest.files if entry.role == "library" and entry.path in paths):
         with suppress(DamagedError):
             found |= {path: binary} if (binary := read_binary(payload.folder / path)) else {}
     return found
@@ -117,9 +118,10 @@ def _telemetry_switch(cores: Sequence[Binary], target: TargetPlan, plan: Plan) -
     return uploading[0].ort.telemetry_switch if uploading else None
 
 
-def _rules_of(core: StagedCore, payload: Payload, libraries: dict[str, Binary], plan: Plan) -> CoreRules:
+def _rules_of(core: StagedCore, binary: Binary, payload: Payload, plan: Plan) -> CoreRules:
     target, platform = plan.target_of(payload), payload.platform
     files = {ep.name: platform.library(ep.library) for ep in core.eps if ep.library}
+    libraries = _libraries(payload, files.values())
     providers = {name: libraries[file] for name, file in files.items() if file in libraries}
     vendor = target.vendor or payload.manifest.vendor
     eps = [ep for ep in core.eps if ep.name in providers or not ep.library]  # the inspection reports any other
@@ -131,7 +133,7 @@ def _rules_of(core: StagedCore, payload: Payload, libraries: dict[str, Binary], 
         shipped_versions=vendor.versions if vendor else {},
         gpus=target.criteria.gpus,
     )
-    refused = {ep.name: _refused_operators(core, libraries[core.path], ep) for ep in eps}
+    refused = {ep.name: _refused_operators(core, binary, ep) for ep in eps}
     guarded = tuple(
         replace(each, refused_operators=refused[each.name], refusal_advice=_way_out(payload, each.title))
         if refused.get(each.name)
