@@ -80,14 +80,21 @@ def _named_npm_registry() -> str | None:
     return os.environ.get("NPM_CONFIG_REGISTRY") or os.environ.get("npm_config_registry")  # noqa: SIM112
 
 
-def npm_registry() -> str:
-    """Return the registry to ask directly, on a host that has no npm."""
+def npm_registry(pinned_npm: Callable[[], list[str]] = list) -> str:
+    """Return the registry to ask directly, on a host that has no npm: the named one, or else that of a fetched npm.
+
+    That npm is only asked, because our own download resumes, and trusts what the system trusts.
+    """
     if registry := _named_npm_registry():
         return registry.rstrip("/")
-    raise ToolError(
-        "A package comes from npm, and npm is not installed.",
-        "Install Node.js, or set NPM_CONFIG_REGISTRY to an npm registry's address.",
-    )
+    fix = "Install Node.js, or set NPM_CONFIG_REGISTRY to an npm registry's address."
+    npm = pinned_npm()
+    try:
+        if npm and (registry := output_of([*npm, "config", "get", "registry"], timeout=5 * _SECONDS).strip()):
+            return registry.rstrip("/")
+    except (OSError, subprocess.SubprocessError) as error:
+        raise ToolError(f"A package comes from npm, and {npm[0]} does not run here.", fix) from error
+    raise ToolError("A package comes from npm, and npm is not installed.", fix)
 
 
 def npm_versions(name: str) -> list[str]:
@@ -161,17 +168,8 @@ def _from_npm(download: Download, partial: Path, pinned_npm: Callable[[], list[s
         command = [npm, "pack", download.location, "--ignore-scripts", "--loglevel=error", "--fetch-retries=0"]
         _from_client("npm", command, download, partial)
     else:
-        name, registry = download.location.partition("@")[0], _named_npm_registry() or _registry_of(pinned_npm())
-        http.download(f"{(registry or npm_registry()).rstrip('/')}/{name}/-/{download.file_name}", partial)
-
-
-def _registry_of(npm: list[str]) -> str | None:
-    """Ask an npm that multiep fetched. Our own download resumes, and trusts what the system trusts."""
-    try:
-        return output_of([*npm, "config", "get", "registry"], timeout=5 * _SECONDS).strip() if npm else None
-    except (OSError, subprocess.SubprocessError) as error:
-        fix = "Install Node.js, or set NPM_CONFIG_REGISTRY to an npm registry's address."
-        raise ToolError(f"A package comes from npm, and {npm[0]} does not run here.", fix) from error
+        name = download.location.partition("@")[0]
+        http.download(f"{npm_registry(pinned_npm)}/{name}/-/{download.file_name}", partial)
 
 
 def _from_client(client: str, command: list[str], download: Download, partial: Path) -> None:
